@@ -1,0 +1,1 @@
+"""Randomness that is counted, not carried: every draw is a hash of what it is for."""

@@ -1,0 +1,91 @@
+"""`pf.rng()`: the generator of the row that a user's function is working on."""
+
+import random
+import sys
+import threading
+from collections.abc import Sized
+
+import numpy as np
+
+from pipeflow.randomness.keys import Keys, combine
+
+
+class Calls:
+    """A run of calls of one function, one for each key. The number of results so far tells which row is current."""
+
+    def __init__(self, keys: Keys, salt: int, results: Sized, refusal: str | None = None, lasting: bool = False):
+        """A `lasting` run, such as that of a generator, keeps its place in its draws while others come between."""
+        self.keys, self.salt, self.results, self.refusal = keys, salt, results, refusal
+        self.keyed_row = -1
+        self.generator: np.random.Generator | None = None
+        self._lasting = lasting
+
+    def __enter__(self) -> None:
+        self._outer, _thread.calls = _thread.calls, self
+        if self.generator is None:
+            self.generator, _thread.spare = _thread.spare, None
+
+    def __exit__(self, *_: object) -> None:
+        _thread.calls = self._outer
+        if not self._lasting:
+            _thread.spare = self.generator
+
+
+class _Thread(threading.local):
+    calls: Calls | None = None
+    spare: "np.random.Generator | None" = None
+    global_seed = 0
+
+
+_thread = _Thread()
+
+
+def rng() -> "np.random.Generator":
+    """Inside a function given to a dataset: a generator for this row, step, epoch and seed.
+
+    It is valid until the function returns.
+
+    >>> noisy = pf.RangeDataset(3).map(lambda i: i + pf.rng().random())
+    >>> [int(row["index"]) for row in noisy]
+    [0, 1, 2]
+    """
+    calls = _thread.calls
+    if calls is None:
+        raise RuntimeError("pf.rng() works only inside a function that a dataset calls, such as one given to map")
+    if calls.refusal:
+        raise RuntimeError(calls.refusal)
+    generator = calls.generator
+    if generator is None:
+        generator = calls.generator = np.random.Generator(np.random.Philox(0))
+    row = len(calls.results)
+    if calls.keyed_row != row:
+        calls.keyed_row = row
+        generator.bit_generator.state = {  # re-keying costs a twentieth of a new generator
+            "bit_generator": "Philox",
+            "state": {"counter": (0, 0, 0, 0), "key": (calls.keys.item(row), calls.salt)},
+            "buffer": (0, 0, 0, 0),
+            "buffer_pos": 4,
+            "has_uint32": 0,
+            "uinteger": 0,
+        }
+    return generator
+
+
+def fresh_key() -> int:
+    """A key for a transform that is called directly: from `rng()` inside a pipeline, else from NumPy's global seed."""
+    if _thread.calls is None:
+        return int(np.random.randint(2**63, dtype=np.int64))
+    return int(rng().bit_generator.random_raw())
+
+
+def seed_global_generators(key: int, salt: int) -> None:
+    """For worker processes only: the main process's generators are the user's."""
+    seed = _thread.global_seed = combine(key, salt)
+    random.seed(seed)
+    np.random.seed([seed >> 32, seed & 0xFFFFFFFF, 1])  # the third word keeps it apart from `random`, the same twister
+    seed_torch()
+
+
+def seed_torch() -> None:
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(_thread.global_seed)
