@@ -1,0 +1,228 @@
+"""Columns whose cells are arrays: of one shape, of varying length, or each on its own."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from pipeflow.columns import memory
+from pipeflow.columns.base import NUMERIC, Column, Concat, Form, export, offsets_of, spans
+from pipeflow.columns.memory import Array
+
+LONG_ROW = 192  # items in a row from which one copy a row beats one index an item
+
+
+class Dense(Column):
+    """One array, whose first axis is the rows."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def take(self, indices: Array) -> "Dense":
+        return Dense(memory.gather(self.array, indices))
+
+    def slice(self, start: int, stop: int) -> "Dense":
+        return Dense(self.array[start:stop])
+
+    def _own(self) -> Array:
+        flags = self.array.flags
+        return self.array if flags.writeable and flags.c_contiguous else memory.copy(self.array)
+
+    def cells(self, form: Form) -> list[Any]:
+        array = self._own()
+        if form is Form.PYTHON and array.dtype.kind in NUMERIC:
+            return list(array.tolist())
+        if array.ndim > 1:
+            return export(list(array), array.dtype, form)
+        if form in (Form.TORCH, Form.PINNED) and array.dtype.kind in NUMERIC:
+            return export([array[row, ...] for row in range(len(array))], array.dtype, form)
+        return list(array)
+
+    def runs(self, bounds: list[int], form: Form) -> list[Any]:
+        array = self._own()
+        return export([array[start:stop] for start, stop in itertools.pairwise(bounds)], array.dtype, form)
+
+    def row_bytes(self) -> Array:
+        return np.full(len(self), self.array[:1].nbytes)
+
+    def nbytes(self) -> int:
+        return self.array.nbytes
+
+    def shapes(self) -> Array:
+        return np.full((len(self), self.array.ndim - 1), self.array.shape[1:], np.int64)
+
+    def nulls(self) -> Array:
+        return np.isnan(self.array) if self.array.ndim == 1 and self.array.dtype.kind in "fcMm" else super().nulls()
+
+    def as_ragged(self) -> "Ragged":
+        rows, length, *trailing = self.array.shape
+        return Ragged.of(Dense(self.array.reshape(rows * length, *trailing)), np.full(rows, length))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
+        if len({(part.array.dtype, part.array.shape[1:]) for part in parts}) > 1:
+            return None
+        first = parts[0].array
+        joined = memory.empty((sum(map(len, parts)), *first.shape[1:]), first.dtype)
+        return Dense(np.concatenate([part.array for part in parts], out=joined))
+
+
+class Ragged(Column):
+    """Each cell is a run of the rows of another column. Taking rows moves no values until they are needed."""
+
+    __slots__ = ("exclusive", "lengths", "starts", "values")
+
+    def __init__(self, values: Column, starts: Array, lengths: Array, exclusive: bool = False) -> None:
+        self.values, self.starts, self.lengths = values, starts, lengths
+        self.exclusive = exclusive  # the runs follow one another, and no other row shares them
+
+    @classmethod
+    def of(cls, values: Column, lengths: Array) -> Self:
+        return cls(values, offsets_of(lengths)[:-1], lengths, exclusive=True)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).of, (self.flat(), self.lengths)
+
+    def take(self, indices: Array) -> Self:
+        return type(self)(self.values, self.starts[indices], self.lengths[indices])
+
+    def slice(self, start: int, stop: int) -> Self:
+        return type(self)(self.values, self.starts[start:stop], self.lengths[start:stop], self.exclusive)
+
+    def flat(self) -> Column:
+        """The values of these rows, in order."""
+        if not len(self):
+            return self.values.slice(0, 0)
+        if self.exclusive:
+            return self.values.slice(int(self.starts[0]), int(self.starts[-1] + self.lengths[-1]))
+        if isinstance(self.values, Dense) and self.lengths.sum() > LONG_ROW * len(self):
+            return Dense(np.concatenate(self.views(self.values.array)))
+        return self.values.take(spans(self.starts, self.lengths))
+
+    def views(self, values: Array) -> list[Array]:
+        stops = (self.starts + self.lengths).tolist()
+        return [values[start:stop] for start, stop in zip(self.starts.tolist(), stops, strict=True)]
+
+    def cells(self, form: Form) -> list[Any]:
+        values = self.flat()
+        if form is Form.FUNCTION and (text := getattr(values, "as_text_array", lambda: None)()) is not None:
+            values = Dense(text)
+        return values.runs(offsets_of(self.lengths).tolist(), form)
+
+    def row_bytes(self) -> Array:
+        if isinstance(self.values, Dense):
+            return self.lengths * self.values.array[:1].nbytes
+        return np.diff(offsets_of(self.flat().row_bytes())[offsets_of(self.lengths)])
+
+    def nbytes(self) -> int:
+        return self.flat().nbytes() if self.exclusive else super().nbytes()
+
+    def shapes(self) -> Array:
+        trailing = self.values.array.shape[1:] if isinstance(self.values, Dense) else ()
+        shapes = np.empty((len(self), 1 + len(trailing)), np.int64)
+        shapes[:, 0], shapes[:, 1:] = self.lengths, trailing
+        return shapes
+
+    def as_dense(self) -> Dense | None:
+        """The same cells in one array, if they are arrays of one length."""
+        if not isinstance(self.values, Dense) or not len(self) or (self.lengths != self.lengths[0]).any():
+            return None
+        values = self.flat()
+        assert isinstance(values, Dense)
+        return Dense(values.array.reshape(len(self), int(self.lengths[0]), *values.array.shape[1:]))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
+        lengths = np.concatenate([part.lengths for part in parts])
+        if all(part.values is parts[0].values for part in parts):
+            return cls(parts[0].values, np.concatenate([part.starts for part in parts]), lengths)
+        dense = [part.values.array for part in parts if isinstance(part.values, Dense)]
+        if len({(array.dtype, array.shape[1:]) for array in dense}) > 1:
+            return None
+        return cls.of(concat([part.flat() for part in parts]), lengths)
+
+
+class Batches(Ragged):
+    """Each cell is a batch. Unlike in a list of words, strings stay a Python list."""
+
+    __slots__ = ()
+
+    def cells(self, form: Form) -> list[Any]:
+        return self.flat().runs(offsets_of(self.lengths).tolist(), form)
+
+
+class Arrays(Column):
+    """Separate arrays of one dtype and rank, which are large or differ beyond their first axis."""
+
+    __slots__ = ("arrays", "borrowed")
+
+    def __init__(self, arrays: list[Array], borrowed: bool = True) -> None:
+        self.arrays, self.borrowed = arrays, borrowed
+
+    def __len__(self) -> int:
+        return len(self.arrays)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickling copies, except that it keeps one array that stands in two rows as one.
+        return Arrays, (self.arrays, len(set(map(id, self.arrays))) < len(self.arrays))
+
+    def take(self, indices: Array) -> "Arrays":
+        return Arrays([self.arrays[index] for index in indices.tolist()])
+
+    def slice(self, start: int, stop: int) -> "Arrays":
+        return Arrays(self.arrays[start:stop], self.borrowed)
+
+    def cells(self, form: Form) -> list[Any]:
+        own = [
+            array if not self.borrowed and array.flags.writeable and array.flags.c_contiguous else memory.copy(array)
+            for array in self.arrays
+        ]
+        return export(own, own[0].dtype, form) if own else []
+
+    def row_bytes(self) -> Array:
+        return np.array([array.nbytes for array in self.arrays], np.int64)
+
+    def shapes(self) -> Array:
+        return np.array([array.shape for array in self.arrays], np.int64).reshape(len(self), -1 if self.arrays else 1)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
+        if len({(part.arrays[0].dtype, part.arrays[0].ndim) for part in parts}) > 1:
+            return None
+        return Arrays([array for part in parts for array in part.arrays], any(part.borrowed for part in parts))
+
+
+def stack_arrays(arrays: Sequence[Array]) -> Array:
+    """Arrays of one shape and dtype as one."""
+    first = arrays[0]
+    if first.ndim == 0 or first.nbytes < 2**14:
+        return np.array(arrays, first.dtype)
+    return np.stack(arrays, out=memory.empty((len(arrays), *first.shape), first.dtype))
+
+
+def array_views(column: Column) -> list[Array] | None:
+    """The cells as arrays that are only to be read, if they are arrays."""
+    if isinstance(column, Arrays):
+        return column.arrays
+    if isinstance(column, Dense):
+        return list(column.array) if column.array.ndim > 1 else [column.array[row, ...] for row in range(len(column))]
+    if isinstance(column, Ragged) and isinstance(column.values, Dense):
+        return column.views(column.values.array)
+    return None
+
+
+def dtype_of(column: Column) -> np.dtype[Any] | None:
+    if isinstance(column, Ragged):
+        return dtype_of(column.values)
+    if isinstance(column, Arrays):
+        return column.arrays[0].dtype if column.arrays else None
+    return column.array.dtype if isinstance(column, Dense) else None

@@ -1,0 +1,107 @@
+"""What every kind of column can do."""
+
+import enum
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from pipeflow.columns import memory
+from pipeflow.columns.memory import Array
+
+Concat = Callable[[Sequence["Column"]], "Column"]
+
+NUMERIC = "biufc"
+
+
+class Form(enum.Enum):
+    """Who receives cells, which decides their types."""
+
+    FUNCTION = enum.auto()
+    PYTHON = enum.auto()
+    NUMPY = enum.auto()
+    TORCH = enum.auto()
+    PINNED = enum.auto()
+
+
+class Column(ABC):
+    """One cell for each row.
+
+    Cells that leave a column are the receiver's to change. So memory that belongs to a source is either read-only
+    or marked as borrowed, and is copied on the way out; `take` always gives a column that is safe to hand out.
+    """
+
+    __slots__ = ()
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def take(self, indices: Array) -> "Column": ...
+
+    @abstractmethod
+    def slice(self, start: int, stop: int) -> "Column": ...
+
+    @abstractmethod
+    def cells(self, form: Form) -> list[Any]: ...
+
+    @abstractmethod
+    def row_bytes(self) -> Array:
+        """The size of each cell's data, which must not depend on how the rows were cut into chunks."""
+
+    @classmethod
+    @abstractmethod
+    def join(cls, parts: Sequence[Self], concat: Concat) -> "Column | None":
+        """The parts as one column, or None if they are too unlike. `concat` joins columns of any kinds."""
+
+    def nbytes(self) -> int:
+        return int(self.row_bytes().sum())
+
+    def runs(self, bounds: list[int], form: Form) -> list[Any]:
+        """The rows between each two bounds as one value, as a batch holds them. The bounds span all rows."""
+        cells = self.cells(form)
+        return [cells[start:stop] for start, stop in itertools.pairwise(bounds)]
+
+    def whole(self, form: Form) -> Any:
+        return self.runs([0, len(self)], form)[0]
+
+    def copy(self) -> "Column":
+        return self.take(np.arange(len(self)))
+
+    def shapes(self) -> Array | None:
+        """The shape of each cell, as a matrix, if all are arrays with the same number of axes."""
+        return None
+
+    def nulls(self) -> Array:
+        return np.zeros(len(self), bool)
+
+
+def export(arrays: list[Array], dtype: np.dtype[Any], form: Form) -> list[Any]:
+    """Writable arrays of one dtype, as their receiver wants them. Arrays of objects hold text."""
+    if dtype.kind == "O":
+        if form is Form.FUNCTION:
+            return [array.astype(np.dtypes.StringDType()) for array in arrays]
+        return [array.tolist() for array in arrays]
+    if dtype.kind not in NUMERIC or form is Form.FUNCTION or form is Form.NUMPY:
+        return arrays
+    if form is Form.PYTHON:
+        return [array.tolist() for array in arrays]
+    import torch
+
+    return list(map(torch.from_numpy if form is Form.TORCH else memory.pinned_tensor, arrays))
+
+
+def offsets_of(lengths: Array) -> Array:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def spans(starts: Array, lengths: Array) -> Array:
+    """`range(start, start + length)` for each pair, joined."""
+    offsets = offsets_of(lengths)
+    indices: Array = np.repeat(starts - offsets[:-1], lengths)
+    indices += np.arange(len(indices))
+    return indices

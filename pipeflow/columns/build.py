@@ -1,0 +1,366 @@
+"""Columns from Python cells, and from other columns.
+
+No cell's value or dtype depends on its neighbours here: unlike cells stay apart in a `Mixed` column until a batch
+needs them in one array. Only nulls and empty lists take their type from the cells around them.
+"""
+
+import datetime
+import itertools
+import operator
+import sys
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pipeflow.columns.arrays import Arrays, Batches, Dense, Ragged, array_views, stack_arrays
+from pipeflow.columns.base import NUMERIC, Column, Form
+from pipeflow.columns.blank import Blank
+from pipeflow.columns.memory import Array
+from pipeflow.columns.nested import Layout, Nullable, Struct, Tensors, map_leaves
+from pipeflow.columns.objects import Objects
+
+LARGE_CELL = 2**16  # bytes from which joining cells would only cost a copy
+_PYTHON_NUMBERS: dict[type, Any] = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
+_IMMUTABLE = {*_PYTHON_NUMBERS, str, bytes, type(None), *(np.dtype(code).type for code in "?bhilBHILefd")}
+_shape, _dtype = operator.attrgetter("shape"), operator.attrgetter("dtype")
+
+
+class Mixed(Objects):
+    """Cells of unlike types, each already in its normal form."""
+
+    __slots__ = ()
+
+    def cells(self, form: Form) -> list[Any]:
+        return [cell if _is_huge(cell) else from_cells([cell]).cells(form)[0] for cell in self.items]
+
+    def row_bytes(self) -> Array:
+        return np.array([8 if _is_huge(cell) else from_cells([cell]).nbytes() for cell in self.items], np.int64)
+
+    def nulls(self) -> Array:
+        return np.array([cell is None or (isinstance(cell, np.floating) and cell != cell) for cell in self.items], bool)
+
+    def shapes(self) -> Array | None:
+        shapes = [getattr(cell, "shape", None) for cell in self.items]
+        return None if None in shapes or len(set(map(len, shapes))) != 1 else np.array(shapes, np.int64)  # type: ignore[arg-type]
+
+
+def is_tensor(cell: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(cell, getattr(torch, "Tensor", ()))
+
+
+def _is_plain_tensor(cell: Any) -> bool:
+    return is_tensor(cell) and cell.layout == sys.modules["torch"].strided and not cell.is_nested
+
+
+def _is_huge(cell: Any) -> bool:
+    return type(cell) is int and not -(2**63) <= cell < 2**64
+
+
+def from_cells(cells: Sequence[Any]) -> Column:
+    if not len(cells):
+        return Blank(0)
+    kinds = set(map(type, cells))
+    column = _from_one_kind(cells, kinds.pop()) if len(kinds) == 1 else None
+    return _from_any_kinds([normalise(cell) for cell in cells]) if column is None else column
+
+
+def _from_one_kind(cells: Sequence[Any], kind: type) -> Column | None:
+    """The common cases, with no Python call for each cell."""
+    if kind is str or kind is bytes:
+        return Objects.of(cells)
+    if kind is type(None):
+        return Blank(len(cells))
+    if kind in _IMMUTABLE:
+        try:
+            return Dense(np.fromiter(cells, _PYTHON_NUMBERS.get(kind, kind), len(cells)))
+        except OverflowError:
+            return None
+    if kind is np.ndarray:
+        return _from_arrays(cells)
+    if kind is list:
+        return _from_flat_lists(cells)
+    if is_tensor(cells[0]):
+        return _from_tensors(cells)
+    return _from_structures(cells)
+
+
+def _from_arrays(cells: Sequence[Array]) -> Column | None:
+    first = cells[0]
+    if len(set(map(_dtype, cells))) > 1 or first.dtype.kind not in NUMERIC + "Mm" or not first.dtype.isnative:
+        return None
+    shapes = set(map(_shape, cells))
+    if len(set(map(len, shapes))) > 1:
+        return None
+    if shapes == {(0,)} and first.dtype == np.float64:  # what NumPy makes of an empty list
+        return Blank(len(cells), lists=True)
+    if len(shapes) == 1:
+        return Dense(stack_arrays(cells)) if first.nbytes < LARGE_CELL else Arrays(list(cells))
+    if len({shape[1:] for shape in shapes}) == 1:
+        lengths = np.fromiter(map(len, cells), np.int64, len(cells))
+        if lengths.mean() * max(cells, key=len)[:1].nbytes < LARGE_CELL:
+            return Ragged.of(Dense(np.concatenate(cells)), lengths)
+    return Arrays(list(cells))
+
+
+def _from_flat_lists(cells: Sequence[list[Any]]) -> Column | None:
+    items = list(itertools.chain.from_iterable(cells))
+    kinds = set(map(type, items))
+    if not kinds:
+        return Blank(len(cells), lists=True)
+    if len(kinds) > 1 or not kinds <= _IMMUTABLE - {bytes, type(None)}:
+        return None
+    values = _from_one_kind(items, kinds.pop())
+    if values is None:
+        return None
+    ragged = Ragged.of(values, np.fromiter(map(len, cells), np.int64, len(cells)))
+    return ragged.as_dense() or ragged
+
+
+def tensor_as_array(tensor: Any) -> tuple[Array, str | None]:
+    """The tensor's data, and the name of its dtype if NumPy lacks that and the array holds the bits."""
+    try:
+        return tensor.numpy(force=True), None
+    except TypeError:
+        bits = getattr(sys.modules["torch"], f"int{8 * tensor.element_size()}")
+        return tensor.detach().view(bits).numpy(force=True), str(tensor.dtype).removeprefix("torch.")
+
+
+def _from_tensors(cells: Sequence[Any]) -> Column | None:
+    if len(set(map(_dtype, cells))) > 1 or not _is_plain_tensor(cells[0]):
+        return None
+    if cells[0].nbytes < 1024 and len(set(map(_shape, cells))) == 1:
+        stacked, viewed_as = tensor_as_array(sys.modules["torch"].stack(list(cells)))
+        return Tensors(Dense(stacked), viewed_as)
+    arrays, names = zip(*map(tensor_as_array, cells), strict=True)
+    inner = _from_arrays(arrays)
+    return None if inner is None else Tensors(inner, names[0])
+
+
+def _from_structures(cells: Sequence[Any]) -> Column | None:
+    layout = Layout.of(cells[0])
+    if layout is None or not layout.fields:
+        return None
+    if hasattr(cells[0], "__len__") and len(set(map(len, cells))) > 1:
+        return None
+    try:
+        fields = [layout.read(cells, field) for field in layout.fields]
+    except KeyError:
+        return None
+    return Struct(layout, [from_cells(field) for field in fields])
+
+
+def normalise(cell: Any) -> Any:
+    """A cell as the next function sees it: numbers and lists of them become NumPy's."""
+    kind = type(cell)
+    if kind in _PYTHON_NUMBERS:
+        if kind is int and not -(2**63) <= cell < 2**63:
+            return cell if _is_huge(cell) else np.uint64(cell)
+        return _PYTHON_NUMBERS[kind](cell)
+    if isinstance(cell, np.ndarray):
+        return _normalise_array(cell)
+    if isinstance(cell, np.str_ | np.bytes_):
+        return cell.item()
+    if kind is list or kind is range:
+        return _normalise_list(list(cell) if kind is range else cell)
+    if isinstance(cell, int | float) and not isinstance(cell, np.generic):  # such as an IntEnum
+        return normalise(int(cell) if isinstance(cell, int) else float(cell))
+    if isinstance(cell, datetime.datetime) and cell.tzinfo:
+        cell = cell.astimezone(datetime.UTC).replace(tzinfo=None)
+    if isinstance(cell, datetime.date | datetime.timedelta):
+        if hasattr(cell, "to_numpy"):  # pandas' own, which may hold nanoseconds
+            return cell.to_numpy()
+        return np.datetime64(cell) if isinstance(cell, datetime.date) else np.timedelta64(cell)
+    return cell
+
+
+def _normalise_array(array: Array) -> Any:
+    if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
+        return normalise(array.tolist())
+    if array.dtype.kind in "OSV" or (array.dtype.kind in "UT" and array.ndim == 0):
+        return array if array.dtype.kind == "V" else normalise(array.tolist())
+    if array.dtype.kind in "UT":
+        return array.astype(np.dtypes.StringDType())
+    array = np.asarray(array, array.dtype.newbyteorder("="))
+    return array[()] if array.ndim == 0 else array
+
+
+def _normalise_list(items: list[Any]) -> Any:
+    kinds = set(map(type, items))
+    if kinds <= {float} or kinds == {float, type(None)}:
+        return np.array(items, np.float64)
+    if kinds == {int} and min(items) >= -(2**63) and max(items) < 2**63:
+        return np.array(items, np.int64)
+    cells = [normalise(item) for item in items]
+    if all(isinstance(cell, str) for cell in cells):
+        return np.array(cells, np.dtypes.StringDType())
+    if not all(isinstance(cell, np.ndarray | np.generic) for cell in cells) or len(set(map(_shape, cells))) > 1:
+        return items
+    if len({cell.dtype.kind in NUMERIC for cell in cells}) > 1:
+        return items
+    return np.array(promote(cells))
+
+
+def promote(arrays: Sequence[Any]) -> list[Any]:
+    """The arrays in one dtype. Raises if that would change a value."""
+    dtypes = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
+    common = np.result_type(*dtypes)
+    if common.kind == "f" and all(dtype.kind in "biu" for dtype in dtypes):  # uint64 beside a signed type
+        common = np.dtype(np.uint64)
+    return [cast_exactly(array, common) for array in arrays]
+
+
+def cast_exactly(array: Any, dtype: np.dtype[Any]) -> Any:
+    if array.dtype == dtype:
+        return array
+    with np.errstate(invalid="ignore", over="ignore"):
+        result = array.astype(dtype)
+        back = (result.real if result.dtype.kind == "c" != array.dtype.kind else result).astype(array.dtype)
+        changed = (back != array) & (array == array)
+        if dtype.kind in "biu" and array.dtype.kind in "iuf":
+            changed = changed | ((result < 0) != (array < 0)) | (array != array)
+    if np.any(changed):
+        value = np.ravel(array)[np.argmax(changed)]
+        raise ValueError(f"the {array.dtype} value {value} would change as {dtype}; convert the values to one dtype")
+    return result
+
+
+def fitted(what: str, value: Any, dtype: np.dtype[Any]) -> Any:
+    """A value to pad or fill with, in a column's dtype. A float may round to a narrower float; nothing else changes."""
+    if (dtype.kind == "O") != isinstance(value, str) and dtype.kind not in "Mm":
+        raise TypeError(f"{what} is {value!r}, but the column holds {'text' if dtype.kind == 'O' else dtype}")
+    try:
+        if dtype.kind in "biu":
+            return cast_exactly(np.asarray(value), dtype)[()]
+        with np.errstate(over="raise"):
+            return np.asarray(value, dtype)[()]
+    except (ValueError, ArithmeticError):
+        raise ValueError(f"{what} is {value!r}, which a column of {dtype} cannot hold") from None
+
+
+def _signature(cell: Any) -> Hashable:
+    """Equal for cells that can share a typed column."""
+    if cell is None:
+        return "null"
+    if isinstance(cell, np.ndarray | np.generic):
+        return "empty" if cell.shape == (0,) and cell.dtype == np.float64 else ("array", cell.dtype, cell.ndim)
+    if _is_plain_tensor(cell):
+        return "tensor", cell.dtype, cell.ndim
+    if (layout := Layout.of(cell)) and layout.fields:
+        return "structure", layout.kind, frozenset(layout.fields)
+    return "huge" if _is_huge(cell) else "object"
+
+
+def _from_any_kinds(cells: list[Any]) -> Column:
+    signatures = [_signature(cell) for cell in cells]
+    groups: dict[Hashable, list[int]] = {}
+    for row, signature in enumerate(signatures):
+        groups.setdefault(signature, []).append(row)
+    if "huge" in groups or len(groups.keys() - {"null", "empty"}) > 1:
+        return Mixed.of(cells)
+    if "object" in groups:
+        return Objects.of([[] if kind == "empty" else cell for cell, kind in zip(cells, signatures, strict=True)])
+    parts = [_from_alike([cells[row] for row in rows], signature) for signature, rows in groups.items()]
+    joined = _join(parts)
+    if joined is None:
+        return Mixed.of(cells)
+    return joined if len(parts) == 1 else joined.take(np.argsort(np.concatenate(list(groups.values()))))
+
+
+def _from_alike(cells: list[Any], signature: Hashable) -> Column:
+    first = cells[0]
+    if signature in ("null", "empty"):
+        return Blank(len(cells), lists=signature == "empty")
+    if isinstance(first, np.generic):
+        return Dense(np.array(cells, first.dtype))
+    if isinstance(first, np.ndarray) and first.dtype.kind == "T":
+        if first.ndim > 1:
+            return Arrays([cell.astype(object) for cell in cells])
+        return _from_flat_lists([cell.tolist() for cell in cells]) or Objects.of(cells)
+    return _from_one_kind(cells, type(first)) or Objects.of(cells)
+
+
+def concat(columns: Sequence[Column]) -> Column:
+    """The rows of columns of any kinds, one after another."""
+    parts = [column for column in columns if len(column)] or [columns[0]]
+    joined = _join(parts)
+    return from_cells([cell for part in parts for cell in part.cells(Form.FUNCTION)]) if joined is None else joined
+
+
+def _join(parts: Sequence[Column]) -> Column | None:
+    if len(parts) == 1:
+        return parts[0]
+    kinds = set(map(type, parts))
+    if len(kinds) == 1 and (joined := type(parts[0]).join(parts, concat)) is not None:
+        return joined
+    if Blank in kinds:
+        example = next(part for part in parts if not isinstance(part, Blank))
+        typed = [part.like(example) if isinstance(part, Blank) else part for part in parts]
+        return None if None in typed else _join([part for part in typed if part is not None])
+    if Nullable in kinds:
+        padded = [part if isinstance(part, Nullable) else Nullable(part, np.ones(len(part), bool)) for part in parts]
+        return Nullable.join(padded, concat)
+    if not kinds <= {Dense, Ragged, Batches, Arrays} or any(isinstance(p, Dense) and p.array.ndim < 2 for p in parts):
+        return None
+    if kinds <= {Dense, Ragged}:
+        ragged = [part.as_ragged() if isinstance(part, Dense) else part for part in parts]
+        if len({type(getattr(part, "values", None)) for part in ragged}) > 1:
+            return None
+        if (joined := Ragged.join(ragged, concat)) is not None:  # type: ignore[arg-type]
+            return joined
+    views = [array_views(part) for part in parts]
+    return None if None in views else Arrays.join([Arrays(view) for view in views if view], concat)
+
+
+def with_nulls(values: Column, valid: Array) -> Column:
+    """The values in the rows that are valid, and nulls in the others."""
+    return concat([values, Blank(1)]).take(np.where(valid, np.cumsum(valid) - 1, len(values)))
+
+
+def from_array(array: Any) -> Column:
+    """A column over the first axis of an array or tensor, which it borrows."""
+    if is_tensor(array):
+        data, viewed_as = tensor_as_array(array)
+        return Tensors(from_array(data), viewed_as)
+    if array.dtype.kind not in NUMERIC + "MmV" or np.ma.is_masked(array):
+        return from_cells(array.tolist())
+    view = np.asarray(array, array.dtype.newbyteorder("=")).view()
+    view.flags.writeable = False
+    return Dense(view)
+
+
+def from_batch(batch: Any) -> Column:
+    """The rows of one batch, as a function returned it: an array, a tensor, a list or a structure of them."""
+    if isinstance(batch, np.ndarray) or _is_plain_tensor(batch):
+        if batch.ndim:
+            return from_array(batch)
+    elif isinstance(batch, list | range):
+        return from_cells(batch)
+    elif (layout := Layout.of(batch)) and layout.fields:
+        children = [from_batch(layout.read([batch], field)[0]) for field in layout.fields]
+        if len(set(map(len, children))) == 1:
+            return Struct(layout, children)
+    raise ValueError(f"expected an array or a list with one entry for each row, not {batch!r:.80}")
+
+
+def snapshot(cell: Any) -> Any:
+    """A cell that no longer changes when its maker reuses an array, tensor or list."""
+    kind = type(cell)
+    if kind in _IMMUTABLE:
+        return cell
+    if kind is np.ndarray:
+        return cell.copy()
+    if kind is tuple:
+        return tuple([item if type(item) in _IMMUTABLE else snapshot(item) for item in cell])
+    if kind is dict:
+        return {name: item if type(item) in _IMMUTABLE else snapshot(item) for name, item in cell.items()}
+    if kind is list and _IMMUTABLE.issuperset(map(type, cell)):
+        return cell.copy()
+    return map_leaves(_copy_leaf, cell)
+
+
+def _copy_leaf(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray):
+        return leaf.copy()
+    return leaf.clone() if is_tensor(leaf) else leaf

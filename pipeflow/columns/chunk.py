@@ -1,0 +1,129 @@
+"""The one thing that flows through a pipeline."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pipeflow.columns.base import Column, offsets_of, spans
+from pipeflow.columns.blank import Blank
+from pipeflow.columns.build import concat
+from pipeflow.columns.memory import Array
+from pipeflow.randomness.keys import GOLDEN, scramble
+
+# A position is (anchor, skip): restart the step at its own anchor, then pass over `skip` elements. It is JSON.
+Position = tuple[Any, int]
+START: Position = (None, 0)
+
+# The columns of `Chunk.ids`.
+KEY = 0  # seeds the row's random draws; new in every epoch and for every occurrence
+PLACE = 1  # the source's node id in the high half, the piece of that source in the low half
+ROW = 2  # the row's number in that piece
+PART = 3  # tells apart rows that were made from one source row
+
+
+def new_ids(rows: Array, node_id: int, piece: int, salt: int) -> Array:
+    ids = np.empty((len(rows), 4), np.uint64)
+    ids[:, ROW], ids[:, PLACE], ids[:, PART] = rows, node_id << 32 | piece, 0
+    ids[:, KEY] = ids[:, ROW] * np.uint64(GOLDEN) + np.uint64(salt)
+    return ids
+
+
+def derived_ids(parents: Array, occurrences: Array) -> Array:
+    """Ids for rows made from other rows: one parent for each new row, and which of its offspring that row is."""
+    ids = parents.copy()
+    marks = scramble(occurrences + 1, 0)
+    ids[:, KEY], ids[:, PART] = scramble(ids[:, KEY], marks), scramble(ids[:, PART], marks)
+    return ids
+
+
+@dataclasses.dataclass(slots=True, eq=False)
+class Chunk:
+    """Named columns of equal length, with ids for each row.
+
+    With `bounds`, the rows are grouped into batches that are not yet collated, each with an integer label.
+    A chunk's *elements* are those batches, or else its rows: `len`, `take` and `slice` count elements.
+    """
+
+    columns: dict[str, Column]
+    ids: Array
+    position: Position = START
+    stride: int = 1  # how far `position` moves for each element
+    bounds: Array | None = None
+    labels: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.ids) if self.bounds is None else len(self.bounds) - 1
+
+    @property
+    def rows(self) -> int:
+        return len(self.ids)
+
+    @property
+    def keys(self) -> Array:
+        return self.ids[:, KEY]
+
+    def position_after(self, elements: int) -> Position:
+        return self.position[0], self.position[1] + elements * self.stride
+
+    def anchored(self, anchor: Any, skip: int = 0) -> "Chunk":
+        return Chunk(self.columns, self.ids, (anchor, skip), 1, self.bounds, self.labels)
+
+    def holding(self, columns: dict[str, Column]) -> "Chunk":
+        return Chunk(columns, self.ids, self.position, self.stride, self.bounds, self.labels)
+
+    def grouped(self, sizes: Array, labels: Array | None = None) -> "Chunk":
+        labels = np.zeros(len(sizes), np.int64) if labels is None else labels
+        return Chunk(self.columns, self.ids, self.position, self.stride, offsets_of(sizes), labels)
+
+    def ungrouped(self) -> "Chunk":
+        return Chunk(self.columns, self.ids, self.position, self.stride)
+
+    def collated(self, columns: dict[str, Column]) -> "Chunk":
+        """A chunk with one cell for each batch, known by the batch's first row."""
+        return Chunk(columns, self.element_ids(), self.position, self.stride)
+
+    def element_ids(self) -> Array:
+        return self.ids if self.bounds is None else self.ids[self.bounds[:-1]]
+
+    def take(self, indices: Array) -> "Chunk":
+        if self.bounds is not None and self.labels is not None:
+            sizes = np.diff(self.bounds)[indices]
+            return self.ungrouped().take(spans(self.bounds[indices], sizes)).grouped(sizes, self.labels[indices])
+        columns = {name: column.take(indices) for name, column in self.columns.items()}
+        return Chunk(columns, self.ids.take(indices, 0), self.position, self.stride)
+
+    def slice(self, start: int, stop: int) -> "Chunk":
+        count = len(self)
+        if start == 0 and stop >= count:
+            return self
+        stop, position, bounds, labels = min(stop, count), self.position_after(start), None, None
+        if self.bounds is not None and self.labels is not None:
+            bounds, labels = self.bounds[start : stop + 1] - self.bounds[start], self.labels[start:stop]
+            start, stop = int(self.bounds[start]), int(self.bounds[stop])
+        columns = {name: column.slice(start, stop) for name, column in self.columns.items()}
+        return Chunk(columns, self.ids[start:stop], position, self.stride, bounds, labels)
+
+    def nbytes(self) -> int:
+        return sum(column.nbytes() for column in self.columns.values())
+
+    def element_bytes(self) -> Array:
+        sizes = np.zeros(self.rows, np.int64)
+        for column in self.columns.values():
+            sizes += column.row_bytes()
+        return sizes if self.bounds is None else np.diff(offsets_of(sizes)[self.bounds])
+
+
+def join(chunks: Sequence[Chunk]) -> Chunk:
+    """The chunks as one, at the position of the first. A column that some lack is null there."""
+    parts = [chunk for chunk in chunks if len(chunk)] or [chunks[0]]
+    if len(parts) == 1:
+        return parts[0]
+    names = dict.fromkeys(name for part in parts for name in part.columns)
+    columns = {name: concat([part.columns.get(name, Blank(part.rows)) for part in parts]) for name in names}
+    joined = Chunk(columns, np.concatenate([part.ids for part in parts]), parts[0].position, parts[0].stride)
+    if parts[0].bounds is None:
+        return joined
+    sizes = np.concatenate([np.diff(part.bounds) for part in parts if part.bounds is not None])
+    return joined.grouped(sizes, np.concatenate([part.labels for part in parts if part.labels is not None]))

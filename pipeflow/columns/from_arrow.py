@@ -1,0 +1,103 @@
+"""Columns from Arrow arrays, without copying where the layouts agree."""
+
+import numpy as np
+import pyarrow as pa
+
+from pipeflow.columns.arrays import Arrays, Dense, Ragged
+from pipeflow.columns.base import Column, Form
+from pipeflow.columns.blank import Blank
+from pipeflow.columns.build import from_cells
+from pipeflow.columns.nested import Layout, Nullable, Struct, Tensors
+from pipeflow.columns.objects import Objects, Strings
+from pipeflow.columns.segmented import Segmented
+
+MARK = b"pipeflow"  # on the first field of a struct that `save` made of something else
+_WORTH_JOINING = 2**28
+_types = pa.types
+
+
+def from_table(table: pa.Table) -> dict[str, Column]:
+    if len(set(table.column_names)) < table.num_columns:
+        raise ValueError(f"two columns are named {max(table.column_names, key=table.column_names.count)!r}")
+    return {name: from_chunked(column) for name, column in zip(table.column_names, table.columns, strict=True)}
+
+
+def from_chunked(column: pa.ChunkedArray) -> Column:
+    chunks = [chunk for chunk in column.chunks if len(chunk)]
+    if len(chunks) == 1:
+        return from_arrow(chunks[0])
+    if column.nbytes > _WORTH_JOINING:
+        return Segmented([from_arrow(chunk) for chunk in chunks])
+    return from_arrow(column.combine_chunks())
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(_types.is_list(kind) or _types.is_large_list(kind) or _types.is_fixed_size_list(kind))
+
+
+def from_arrow(array: pa.Array) -> Column:
+    kind = array.type
+    if isinstance(kind, pa.FixedShapeTensorType) and not array.null_count:
+        return Dense(array.to_numpy_ndarray())
+    if isinstance(kind, pa.BaseExtensionType):
+        return from_arrow(array.storage)
+    if _types.is_dictionary(kind):
+        return from_arrow(array.dictionary_decode())
+    if _types.is_null(kind):
+        return Blank(len(array))
+    if kind in (pa.string(), pa.large_string(), pa.string_view()):
+        return Strings(array.cast(pa.large_string()))
+    if kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or _types.is_fixed_size_binary(kind):
+        return Strings(array.cast(pa.large_binary()))
+    if _types.is_floating(kind) or _types.is_timestamp(kind) or _types.is_date(kind) or _types.is_duration(kind):
+        return Dense(array.to_numpy(zero_copy_only=False))
+    column: Column
+    if _types.is_integer(kind) or _types.is_boolean(kind):
+        whole = array.fill_null(pa.scalar(0).cast(kind)) if array.null_count else array
+        column = Dense(whole.to_numpy(zero_copy_only=False))
+    elif is_list(kind) and not _types.is_struct(kind.value_type):
+        column = _from_lists(array)
+    elif _types.is_struct(kind) and kind.num_fields:
+        column = _from_structs(array)
+    else:
+        return Objects.of(array.to_pylist())
+    return Nullable(column, np.asarray(array.is_valid())) if array.null_count else column
+
+
+def _from_lists(array: pa.Array) -> Column:
+    if _types.is_fixed_size_list(array.type):
+        lengths = np.full(len(array), array.type.list_size, np.int64)
+    else:
+        lengths = np.diff(array.offsets.to_numpy()).astype(np.int64) if len(array) else np.zeros(0, np.int64)
+    if array.null_count:
+        lengths *= np.asarray(array.is_valid())
+    values = from_arrow(array.flatten())
+    if not len(values) and isinstance(values, Blank):
+        return Blank(len(array), lists=True)
+    if isinstance(values, Ragged):
+        values = values.as_dense() or values
+    ragged = Ragged.of(values, lengths)
+    if isinstance(values, Ragged | Arrays | Objects | Blank):  # only a look at each row tells which are arrays
+        return from_cells(ragged.cells(Form.PYTHON if isinstance(values, Objects | Blank) else Form.NUMPY))
+    return (_types.is_fixed_size_list(array.type) and ragged.as_dense()) or ragged
+
+
+def _from_structs(array: pa.Array) -> Column:
+    children = [from_arrow(child) for child in array.flatten()]
+    mark = (array.type.field(0).metadata or {}).get(MARK, b"").decode()
+    if mark == "array":
+        return _from_flat_arrays(*children)
+    if mark == "bits":
+        return Tensors(children[0], array.type.field(0).name)
+    if mark == "tuple":
+        return Struct(Layout(tuple, tuple(range(len(children)))), children)
+    return Struct(Layout(dict, tuple(field.name for field in array.type)), children)
+
+
+def _from_flat_arrays(data: Column, shapes: Column) -> Column:
+    if isinstance(data, Ragged) and isinstance(shapes, Ragged):
+        dense, sizes = data.as_dense(), shapes.as_dense()
+        if dense and sizes and (sizes.array == sizes.array[0]).all():
+            return Dense(dense.array.reshape(len(dense), *sizes.array[0]))
+    pairs = zip(data.cells(Form.FUNCTION), shapes.cells(Form.PYTHON), strict=True)
+    return from_cells([None if flat is None else flat.reshape(shape) for flat, shape in pairs])

@@ -1,0 +1,192 @@
+"""Columns that wrap other columns: structures, tensors and nulls."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from pipeflow.columns.base import Column, Concat, Form
+from pipeflow.columns.memory import Array
+
+
+class Layout(NamedTuple):
+    """The type and field names of a dict, tuple, named tuple or dataclass."""
+
+    kind: type
+    fields: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, cell: Any) -> "Layout | None":
+        if isinstance(cell, Mapping):
+            return cls(type(cell), tuple(cell))
+        if isinstance(cell, tuple):
+            return cls(type(cell), tuple(range(len(cell))))
+        if dataclasses.is_dataclass(cell) and not isinstance(cell, type):
+            return cls(type(cell), tuple(field.name for field in dataclasses.fields(cell)))
+        return None
+
+    def read(self, cells: Sequence[Any], field: Any) -> list[Any]:
+        if issubclass(self.kind, Mapping | tuple):
+            return [cell[field] for cell in cells]
+        return [getattr(cell, field) for cell in cells]
+
+    def build(self, values: Sequence[Any]) -> Any:
+        if issubclass(self.kind, tuple):
+            return tuple.__new__(self.kind, values)
+        named = dict(zip(self.fields, values, strict=True))
+        if self.kind is dict:
+            return named
+        if issubclass(self.kind, Mapping):
+            try:
+                return self.kind(named)  # type: ignore[call-arg]
+            except TypeError:  # such as a defaultdict
+                return named
+        cell = object.__new__(self.kind)  # `__post_init__` was written for one row, not for a batch
+        for field, value in named.items():
+            object.__setattr__(cell, field, value)
+        return cell
+
+
+def map_leaves(function: Callable[[Any], Any], cell: Any) -> Any:
+    """The same nest of lists and structures, around new leaves."""
+    if type(cell) is list:
+        return [map_leaves(function, item) for item in cell]
+    if layout := Layout.of(cell):
+        return layout.build([map_leaves(function, layout.read([cell], field)[0]) for field in layout.fields])
+    return function(cell)
+
+
+class Struct(Column):
+    """Cells of one layout, held as one column for each field. There is at least one."""
+
+    __slots__ = ("children", "layout")
+
+    def __init__(self, layout: Layout, children: list[Column]) -> None:
+        self.layout, self.children = layout, children
+
+    def __len__(self) -> int:
+        return len(self.children[0])
+
+    def each(self, function: Callable[[Column], Column]) -> "Struct":
+        return Struct(self.layout, [function(child) for child in self.children])
+
+    def take(self, indices: Array) -> "Struct":
+        return self.each(lambda child: child.take(indices))
+
+    def slice(self, start: int, stop: int) -> "Struct":
+        return self.each(lambda child: child.slice(start, stop))
+
+    def _build(self, fields: list[list[Any]]) -> list[Any]:
+        return list(map(self.layout.build, zip(*fields, strict=True)))
+
+    def cells(self, form: Form) -> list[Any]:
+        return self._build([child.cells(form) for child in self.children])
+
+    def runs(self, bounds: list[int], form: Form) -> list[Any]:
+        return self._build([child.runs(bounds, form) for child in self.children])
+
+    def row_bytes(self) -> Array:
+        total: Array = np.sum([child.row_bytes() for child in self.children], axis=0)
+        return total
+
+    @classmethod
+    def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
+        if len({part.layout for part in parts}) > 1:
+            return None
+        return Struct(parts[0].layout, [concat(field) for field in zip(*(p.children for p in parts), strict=True)])
+
+
+class Tensors(Column):
+    """Cells that came as torch tensors, and reach functions as tensors again.
+
+    `viewed_as` names a dtype that NumPy lacks, such as bfloat16, whose bits `inner` holds as integers.
+    """
+
+    __slots__ = ("inner", "viewed_as")
+
+    def __init__(self, inner: Column, viewed_as: str | None) -> None:
+        self.inner, self.viewed_as = inner, viewed_as
+
+    def __len__(self) -> int:
+        return len(self.inner)
+
+    def take(self, indices: Array) -> "Tensors":
+        return Tensors(self.inner.take(indices), self.viewed_as)
+
+    def slice(self, start: int, stop: int) -> "Tensors":
+        return Tensors(self.inner.slice(start, stop), self.viewed_as)
+
+    def _export(self, read: Callable[[Form], list[Any]], form: Form) -> list[Any]:
+        if self.viewed_as is None:
+            return read(Form.TORCH if form is Form.FUNCTION else form)
+        import torch
+
+        dtype = getattr(torch, self.viewed_as)
+
+        def finish(bits: Any) -> Any:
+            tensor = bits.view(dtype)
+            return tensor.float().numpy() if form is Form.NUMPY else tensor.tolist() if form is Form.PYTHON else tensor
+
+        return list(map_leaves(finish, read(form if form is Form.PINNED else Form.TORCH)))
+
+    def cells(self, form: Form) -> list[Any]:
+        return self._export(self.inner.cells, form)
+
+    def runs(self, bounds: list[int], form: Form) -> list[Any]:
+        return self._export(lambda inner_form: self.inner.runs(bounds, inner_form), form)
+
+    def row_bytes(self) -> Array:
+        return self.inner.row_bytes()
+
+    def shapes(self) -> Array | None:
+        return self.inner.shapes()
+
+    def nulls(self) -> Array:
+        return self.inner.nulls()
+
+    @classmethod
+    def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
+        same = len({part.viewed_as for part in parts}) == 1
+        return Tensors(concat([part.inner for part in parts]), parts[0].viewed_as) if same else None
+
+
+class Nullable(Column):
+    """A column with holes, for types that have no NaN. `inner` holds some filler where `valid` is false."""
+
+    __slots__ = ("inner", "valid")
+
+    def __init__(self, inner: Column, valid: Array) -> None:
+        self.inner, self.valid = inner, valid
+
+    @staticmethod
+    def of(inner: Column, valid: Array) -> Column:
+        return inner if valid.all() else Nullable(inner, valid)
+
+    def __len__(self) -> int:
+        return len(self.valid)
+
+    def take(self, indices: Array) -> Column:
+        return self.of(self.inner.take(indices), self.valid[indices])
+
+    def slice(self, start: int, stop: int) -> Column:
+        return self.of(self.inner.slice(start, stop), self.valid[start:stop])
+
+    def cells(self, form: Form) -> list[Any]:
+        return [cell if valid else None for cell, valid in zip(self.inner.cells(form), self.valid, strict=True)]
+
+    def runs(self, bounds: list[int], form: Form) -> list[Any]:
+        parts = [self.slice(start, stop) for start, stop in itertools.pairwise(bounds)]
+        return [part.cells(form) if isinstance(part, Nullable) else part.whole(form) for part in parts]
+
+    def row_bytes(self) -> Array:
+        sizes: Array = self.inner.row_bytes() * self.valid
+        return sizes
+
+    def nulls(self) -> Array:
+        return ~self.valid
+
+    @classmethod
+    def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
+        return Nullable(concat([part.inner for part in parts]), np.concatenate([part.valid for part in parts]))

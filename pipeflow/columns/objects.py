@@ -1,0 +1,125 @@
+"""Columns of text, bytes and Python objects."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from pipeflow.columns.base import Column, Concat, Form
+from pipeflow.columns.memory import Array
+
+
+def object_array(items: Sequence[Any]) -> Array:
+    return np.fromiter(items, object, len(items))
+
+
+class Objects(Column):
+    """Python objects that pass by reference, strings among them."""
+
+    __slots__ = ("items",)
+
+    def __init__(self, items: Array) -> None:
+        self.items = items
+
+    @classmethod
+    def of(cls, items: Sequence[Any]) -> Self:
+        return cls(object_array(items))
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def take(self, indices: Array) -> Self:
+        return type(self)(self.items[indices])
+
+    def slice(self, start: int, stop: int) -> Self:
+        return type(self)(self.items[start:stop])
+
+    def cells(self, form: Form) -> list[Any]:
+        return list(self.items.tolist())
+
+    def as_text_array(self) -> Array | None:
+        return self.items if set(map(type, self.items)) <= {str} else None
+
+    def row_bytes(self) -> Array:
+        items = self.items.tolist()
+        sized = set(map(type, items)) <= {str, bytes}
+        return np.fromiter(map(len if sized else _size_of, items), np.int64, len(items))
+
+    def nulls(self) -> Array:
+        return np.array([item is None for item in self.items], bool)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
+        return cls(np.concatenate([part.items for part in parts]))
+
+
+def _size_of(item: Any) -> int:
+    if isinstance(item, str | bytes):
+        return len(item)
+    if hasattr(item, "getbands"):  # a PIL image
+        return int(item.width * item.height * len(item.getbands()))
+    return 0 if item is None else sys.getsizeof(item)
+
+
+class Strings(Column):
+    """Text or bytes in an Arrow array with 64-bit offsets."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: pa.Array) -> None:
+        self.array = array
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Strings, (pa.concat_arrays([self.array]),)  # a pickled slice would carry its whole parent
+
+    def take(self, indices: Array) -> "Strings":
+        buffer = pa.py_buffer(np.ascontiguousarray(indices, np.int64))
+        return Strings(self.array.take(pa.Array.from_buffers(pa.int64(), len(indices), [None, buffer])))
+
+    def slice(self, start: int, stop: int) -> "Strings":
+        return Strings(self.array[start:stop])
+
+    def cells(self, form: Form) -> list[Any]:
+        return list(self.array.to_numpy(zero_copy_only=False).tolist())
+
+    def as_text_array(self) -> Array | None:
+        is_text = self.array.type == pa.large_string() and not self.array.null_count
+        return self.array.to_numpy(zero_copy_only=False) if is_text else None
+
+    def offsets(self) -> Array:
+        if not len(self):
+            return np.zeros(1, np.int64)
+        return np.frombuffer(self.array.buffers()[1], np.int64, len(self) + 1, 8 * self.array.offset)
+
+    def row_bytes(self) -> Array:
+        return np.diff(self.offsets())
+
+    def nbytes(self) -> int:
+        offsets = self.offsets()
+        return int(offsets[-1] - offsets[0])
+
+    def nulls(self) -> Array:
+        return np.asarray(self.array.is_null())
+
+    @classmethod
+    def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
+        same = len({part.array.type for part in parts}) == 1
+        return Strings(pa.concat_arrays([part.array for part in parts])) if same else None
+
+
+def as_strings(column: Column) -> Strings | None:
+    """The column in Arrow's form, if it holds only text or only bytes, with or without nulls."""
+    if isinstance(column, Strings):
+        return column
+    kinds = set(map(type, column.items)) - {type(None)} if isinstance(column, Objects) else set()
+    if not isinstance(column, Objects) or kinds not in ({str}, {bytes}):
+        return None
+    try:
+        return Strings(pa.array(column.items, pa.large_string() if str in kinds else pa.large_binary()))
+    except UnicodeError:  # a lone surrogate
+        return None

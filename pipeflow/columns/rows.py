@@ -1,0 +1,85 @@
+"""Columns from the rows that users' code gives (dicts, tuples or bare cells), and rows for it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pipeflow.columns.base import Column, Form
+from pipeflow.columns.build import from_cells
+
+
+class Positional(str):
+    """The name of a column that came from a tuple with no names. `collate_fn` gets such rows as tuples again."""
+
+    __slots__ = ()
+
+
+def default_names(count: int) -> list[str]:
+    return [Positional(f"column_{index}") for index in range(count)]
+
+
+def unlike_names(found: Sequence[Any], expected: Sequence[Any]) -> ValueError:
+    return ValueError(
+        f"a row has the columns {list(found)}, but earlier rows have {list(expected)}; "
+        "give every row the same keys, with None for a missing value"
+    )
+
+
+def names_in(row: Any) -> list[str]:
+    if isinstance(row, Mapping):
+        if not row or not all(isinstance(name, str) for name in row):
+            raise TypeError(f"the keys of a row name its columns and must be strings, not {list(row)}")
+        return list(row)
+    if isinstance(row, tuple) and row:
+        return list(getattr(row, "_fields", ())) or default_names(len(row))
+    return ["column_0"]
+
+
+def from_rows(rows: Sequence[Any], names: Sequence[str] | None) -> dict[str, Column]:
+    """`names` select from dicts and label the cells of tuples. Without them, the rows must name their own."""
+    columns = names or names_in(rows[0])
+    kinds = set(map(type, rows))
+    if all(issubclass(kind, Mapping) for kind in kinds):
+        fields = _from_mappings(rows, columns, exactly=names is None)
+    elif all(issubclass(kind, tuple) or (kind is list and len(columns) > 1) for kind in kinds):
+        if set(map(len, rows)) != {len(columns)}:
+            count = next(len(row) for row in rows if len(row) != len(columns))
+            raise ValueError(f"a row has {count} cells, but the columns are {list(columns)}; see column_names")
+        fields = list(zip(*rows, strict=True))
+    elif len(columns) == 1 and not any(issubclass(kind, Mapping | tuple) for kind in kinds):
+        fields = [rows]
+    else:
+        found = " and ".join(sorted(kind.__name__ for kind in kinds))
+        raise TypeError(f"rows for the columns {list(columns)} must be all tuples or all dicts, not {found}")
+    return {name: named_column(name, field) for name, field in zip(columns, fields, strict=True)}
+
+
+def _from_mappings(rows: Sequence[Any], names: Sequence[str], exactly: bool) -> list[Sequence[Any]]:
+    try:
+        if not exactly or set(map(len, rows)) == {len(names)}:
+            return [[row[name] for row in rows] for name in names]
+    except KeyError as error:
+        if not exactly:
+            raise ValueError(f"a row has no key {error}, which column_names asks for") from None
+    raise unlike_names(next(list(row) for row in rows if row.keys() != set(names)), names)
+
+
+def named_column(name: str, cells: Sequence[Any]) -> Column:
+    try:
+        return from_cells(cells)
+    except ValueError as error:
+        raise ValueError(f"in column {name!r}, {error}") from None
+
+
+def as_dicts(columns: Mapping[str, Column], form: Form) -> list[dict[str, Any]]:
+    names = [str(name) for name in columns]
+    cells = [column.cells(form) for column in columns.values()]
+    if len(names) == 1:
+        return [{names[0]: cell} for cell in cells[0]]
+    if len(names) == 2:  # literals take a third of the time of dict(zip())
+        first, second = names
+        return [{first: one, second: other} for one, other in zip(*cells, strict=True)]
+    return [dict(zip(names, row, strict=False)) for row in zip(*cells, strict=True)]
+
+
+def as_tuples(columns: Mapping[str, Column], form: Form) -> list[tuple[Any, ...]]:
+    return list(zip(*(column.cells(form) for column in columns.values()), strict=True))
