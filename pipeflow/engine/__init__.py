@@ -1,0 +1,1 @@
+"""The node and step protocols, and what runs them. It reads traits of nodes, never their classes."""

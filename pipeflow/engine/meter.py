@@ -1,0 +1,46 @@
+"""Rows and time for each node of a running graph."""
+
+import collections
+import threading
+import time
+from collections.abc import Iterator
+
+from pipeflow.columns.chunk import Chunk
+
+
+class _Thread(threading.local):
+    booked = 0.0  # all the time that this thread has put down to some node
+
+
+class Meter:
+    """Counters by (node id, name). They change once a chunk, never once a row."""
+
+    def __init__(self) -> None:
+        self.counts: dict[tuple[int, str], float] = collections.defaultdict(float)
+        self._thread = _Thread()
+
+    def add(self, counts: dict[tuple[int, str], float]) -> None:
+        for key, amount in counts.items():
+            self.counts[key] += amount
+
+    def spent(self, seconds: float) -> None:
+        """Keeps time that is already accounted for out of the cursors that this thread is inside."""
+        self._thread.booked += seconds
+
+    def waited(self, node_id: int, seconds: float) -> None:
+        self.counts[node_id, "waiting"] += seconds
+        self.spent(seconds)
+
+    def timed(self, node_id: int, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """Books the time inside a cursor, less that of its inputs."""
+        thread = self._thread
+        while True:
+            started = time.perf_counter() - thread.booked
+            chunk = next(chunks, None)
+            own = time.perf_counter() - thread.booked - started
+            thread.booked += own
+            self.counts[node_id, "busy"] += own
+            if chunk is None:
+                return
+            self.counts[node_id, "planned"] += len(chunk)
+            yield chunk

@@ -1,0 +1,212 @@
+"""Nodes: the frozen steps of a graph, and what a pass may ask of them."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipeflow.columns.chunk import START, Chunk, Position
+from pipeflow.columns.memory import Array
+from pipeflow.engine import run as runs
+from pipeflow.engine.run import Run
+from pipeflow.engine.step import Owed, Step
+from pipeflow.randomness.keys import combine
+from pipeflow.workers.choice import Place, Workers
+
+
+class Flow(NamedTuple):
+    """Chunks, and the steps that every one of them still owes. No chunk is empty."""
+
+    chunks: Iterator[Chunk]
+    owed: tuple[Owed, ...] = ()
+
+    def owing(self, *owed: Owed) -> "Flow":
+        return Flow(self.chunks, (*self.owed, *owed))
+
+
+def grouped(owed: tuple[Owed, ...]) -> bool:
+    """Whether chunks that owe these steps hold batches that are not yet collated."""
+    return any(debt.step.collates and not debt.lane for debt in owed)
+
+
+class Access(NamedTuple):
+    """Random access: `at(element numbers, salt)` gives a chunk that owes `owed`."""
+
+    size: int
+    at: Callable[[Array, int], Chunk]
+    owed: tuple[Owed, ...]
+
+
+class Hints(NamedTuple):
+    """What later steps ask of a file source."""
+
+    columns: frozenset[str] | None = None
+    mix_seed: int | None = None  # shuffle and interleave the pieces
+    mix_rows: int = 0  # the size of the buffer that they feed
+    share: tuple[int, int, bool] | None = None  # (ranks, rank, whether to cut pieces so that the shares are equal)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Context:
+    """A run, as one node sees it."""
+
+    run: Run
+    salt: int  # tells apart epochs, and the occurrences of a node within one
+    hints: Hints
+    endless: bool = False  # a later step repeats this one for ever
+    as_rank: int | None = None  # answer for the first rank (0) or the last (-1), and not for this one
+
+    @classmethod
+    def of(cls, run: Run) -> "Context":
+        return cls(run, combine(run.epoch), Hints())
+
+    def salted(self, *parts: int) -> "Context":
+        return Context(self.run, combine(self.salt, *parts), self.hints, self.endless, self.as_rank)
+
+    def hinting(self, hints: Hints) -> "Context":
+        return Context(self.run, self.salt, hints, self.endless, self.as_rank)
+
+    def id_of(self, node: "Node") -> int:
+        return self.run.graph.ids[node]
+
+    def seed_for(self, node: "Node", salt: int) -> int:
+        return combine(self.run.seed, self.id_of(node), salt)
+
+    def owe(self, node: "Node", step: Step) -> Owed:
+        return Owed(step, self.id_of(node))
+
+
+class Node:
+    """An operator or source. It defines `stream`, or `access` if it is indexed, and `length` if it can tell."""
+
+    indexed = False
+    one_to_one = False  # each element in gives one out, in order
+    count_follows = False  # the number of elements out depends only on the number in
+    transparent = False  # it changes neither rows nor random draws, and may come and go between saving and resuming
+    batch_size: int | None = None
+    repeat_count: int | None = None
+    sharded = False  # it gives each rank rows of its own
+    step: Step | None = None
+    reads_on: Place | Workers = Place.CALLER  # for a source with no step
+
+    def __init__(self, name: str, *inputs: "Node", **arguments: Any) -> None:
+        """`arguments` are shown to users, and must be the same for a saved state to load."""
+        self.name, self.inputs, self.arguments = name, inputs, arguments
+        self.columns: tuple[str, ...] | None = inputs[0].columns if inputs else None
+        self.endless: bool = any(node.endless for node in inputs)
+        self.batched: int = max((node.batched for node in inputs), default=0)  # how many times
+        self.batch_first: bool = all(
+            node.batch_first for node in inputs
+        )  # every cell of a batch has the rows on axis 0
+        self.drops_remainder: bool = any(node.drops_remainder for node in inputs)
+        self.rows_each: int = max((node.rows_each for node in inputs), default=1)  # planned for one element
+        self.shuffled: bool = any(node.shuffled for node in inputs)
+        self.augmented: bool = any(node.augmented for node in inputs)  # a built-in random transform comes before
+        self.reshuffled: bool = any(node.reshuffled for node in inputs)  # the order changes with the epoch
+
+    @property
+    def input(self) -> "Node":
+        return self.inputs[0]
+
+    def length(self, context: Context) -> int | None:
+        """The exact number of elements, if that is known without reading them."""
+        return self.input_length(context) if self.one_to_one else None
+
+    def surely_endless(self, context: Context) -> bool:
+        """An `endless` node still ends if what it repeats is empty, or if a filter keeps nothing."""
+        return self.count_follows and any(node.endless and node.surely_endless(context) for node in self.inputs)
+
+    def access(self, context: Context) -> Access:
+        raise NotImplementedError
+
+    def stream(self, context: Context, anchor: Any) -> Flow:
+        """Starts at an anchor that one of its chunks carried, or at the start for None. Must not read anything yet."""
+        raise NotImplementedError
+
+    def open(self, context: Context, position: Position = START) -> Flow:
+        anchor, skip = position
+        if self.indexed:
+            access = self.access(context)
+            chunks, owed = _scan(access, context.salt, skip, self.rows_each), access.owed
+        else:
+            chunks, owed = self.stream(context, anchor)
+            chunks = drop(context.run.owning(chunks), skip) if skip else context.run.owning(chunks)
+        return Flow(context.run.meter.timed(context.id_of(self), chunks), owed)
+
+    def demand(self, context: Context) -> Hints:
+        """What it asks of its inputs, given what is asked of it."""
+        return Hints()
+
+    def at_hand(self) -> bool:
+        """Whether `length` can answer without reading a file or a row."""
+        return True
+
+    def needs_common_seed(self) -> bool:
+        return self.sharded
+
+    def pieces(self) -> int:
+        """Into how many parts `Hints.share` can divide it."""
+        return 0
+
+    def locate(self, piece: int, row: int) -> str:
+        """For sources: where a row came from, in words."""
+        return f"row {row}"
+
+    def identity(self) -> Any:
+        """What must be the same for a saved state to load."""
+        return self.arguments
+
+    def upstream(self, context: Context) -> Context:
+        return context.hinting(self.demand(context))
+
+    def input_length(self, context: Context) -> int | None:
+        return self.input.length(self.upstream(context))
+
+    def input_access(self, context: Context) -> Access:
+        return self.input.access(self.upstream(context))
+
+    def input_flow(self, context: Context, position: Position | None) -> Flow:
+        return self.input.open(self.upstream(context), position or START)
+
+
+class Graph:
+    """The nodes behind a dataset. Ids count inputs first, so no later or transparent node changes one."""
+
+    def __init__(self, root: Node) -> None:
+        self.root = root
+        self.order = list(_inputs_first(root, {}))
+        self.nodes = sorted(self.order, key=lambda node: node.transparent)
+        self.ids = {node: number for number, node in enumerate(self.nodes)}
+
+
+def _inputs_first(node: Node, seen: dict[Node, None]) -> dict[Node, None]:
+    if node not in seen:
+        for earlier in node.inputs:
+            _inputs_first(earlier, seen)
+        seen[node] = None
+    return seen
+
+
+def counting(start: int, stop: int | None, rows_each: int = 1) -> Iterator[Array]:
+    """Consecutive numbers in runs that grow, so that the first rows come early."""
+    most = max(1, runs.tuning.planned_rows * min(rows_each, 8) // rows_each)
+    size = min(4096, most)
+    while stop is None or start < stop:
+        end = start + size if stop is None else min(start + size, stop)
+        yield np.arange(start, end)
+        start, size = end, min(size * 2, most)
+
+
+def _scan(access: Access, salt: int, start: int, rows_each: int) -> Iterator[Chunk]:
+    for numbers in counting(start, access.size, rows_each):
+        yield access.at(numbers, salt).anchored(None, int(numbers[0]))
+
+
+def drop(chunks: Iterator[Chunk], count: int) -> Iterator[Chunk]:
+    for chunk in chunks:
+        if count < len(chunk):
+            yield chunk.slice(count, len(chunk))
+            break
+        count -= len(chunk)
+    yield from chunks

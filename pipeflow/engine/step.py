@@ -1,0 +1,211 @@
+"""Steps: the stateless work that a chunk still owes, such as reading, mapping and collating."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipeflow.columns.blank import Blank
+from pipeflow.columns.chunk import KEY, Chunk, join
+from pipeflow.columns.memory import Array
+from pipeflow.columns.stacking import blamed_row
+from pipeflow.randomness.current import Calls, seed_global_generators
+from pipeflow.workers.choice import Place, Workers
+
+
+class Step:
+    """A function from a chunk to a chunk with the same elements, unless a row fails or the step is a filter."""
+
+    label: str
+    place: Place | Workers = Place.ANYWHERE
+    calls_user = False
+    collates = False  # it turns groups of rows into batches, and wants every column's type settled first
+    names_columns = False  # a user's rows decide which columns come out
+    counted = True  # its rows are those that the statistics show for its node
+    expands = False  # its output may be much larger than its input
+    row_bytes: float | None = None  # for a read that knows the size of its rows
+    writes: frozenset[str] | None = None  # the columns whose values it makes or removes; None for any
+    touches: frozenset[str] | None = None  # those, and the ones it reads
+
+    def apply(self, chunk: Chunk, task: "Task") -> Chunk:
+        raise NotImplementedError
+
+    def divide(self, names: frozenset[str]) -> "tuple[Step, Step | None]":
+        """The part that yields these columns, and any part that can wait."""
+        return self, None
+
+    def absorb(self, node_id: int, later: "Step", later_node_id: int) -> "Step | None":
+        """One faster step in place of this one and the next."""
+        return None
+
+
+class Owed(NamedTuple):
+    """A step in one graph. `lane` leads to the input of a concat, zip or mix that it applies to."""
+
+    step: Step
+    node_id: int
+    lane: tuple[int, ...] = ()
+    moved_to: Workers | None = None
+
+    @property
+    def place(self) -> Place | Workers:
+        return self.moved_to or self.step.place
+
+
+class Failure(NamedTuple):
+    error: BaseException
+    label: str
+    ids: Array
+    node_id: int
+
+
+class StoppedError(BaseException):
+    """The pass was closed."""
+
+
+class Switch:
+    """Tells running work that its pass was closed. Reading it costs less than an Event."""
+
+    off = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Switch, ()
+
+
+@dataclasses.dataclass(slots=True)
+class Task:
+    """What a step may know of the pass that it runs in, and how it reports rows that failed."""
+
+    epoch: int
+    switch: Switch
+    frozen: str | None = None  # why random draws are refused
+    pin: bool = False
+    shown_node: int | None = None  # the node whose output is for `preview`
+    seeds_globals: bool = False
+    node_id: int = 0
+    label: str = ""
+    failure: Failure | None = None
+    skipped: list[Failure] = dataclasses.field(default_factory=list)
+    counts: dict[tuple[int, str], float] = dataclasses.field(default_factory=dict)
+
+    def count(self, what: str, amount: float) -> None:
+        key = self.node_id, what
+        self.counts[key] = self.counts.get(key, 0) + amount
+
+    def report(self, error: BaseException, ids: Array, skip: bool) -> None:
+        if isinstance(error, StopIteration):
+            cause, error = error, RuntimeError("a function raised StopIteration")
+            error.__cause__ = cause
+        failure = Failure(error, self.label, ids, self.node_id)
+        if skip and not (self.frozen and self.frozen in error.args):
+            self.skipped.append(failure)
+        else:
+            self.failure = failure
+
+    def call_each(
+        self, function: Callable[..., Any], chunk: Chunk, arguments: Iterable[Any], skip: bool = False
+    ) -> tuple[Chunk, list[Any]]:
+        """Calls a user's function once for each row. Returns the rows that got through, and their results."""
+        results: list[Any] = []
+        failed: list[int] = []
+        keep, switch, pending = results.append, self.switch, iter(arguments)
+        with Calls(chunk.keys, self.node_id, results, self.frozen):
+            for start, stop in self.seeded_runs(chunk):
+                for cells in itertools.islice(pending, stop - start):
+                    if switch.off:
+                        raise StoppedError
+                    try:
+                        keep(function(*cells))
+                    except Exception as error:
+                        earlier = len(self.skipped)
+                        self.report(error, chunk.ids[len(results)], skip)
+                        if len(self.skipped) == earlier:
+                            return _before(chunk, len(results), failed, results)
+                        failed.append(len(results))
+                        keep(None)
+        return _before(chunk, chunk.rows, failed, results)
+
+    def seeded_runs(self, chunk: Chunk) -> Iterable[tuple[int, int]]:
+        """Ranges of rows. A worker process seeds the global generators for each element, whatever task it falls in."""
+        if not self.seeds_globals:
+            yield 0, chunk.rows
+            return
+        for start, stop in itertools.pairwise(range(chunk.rows + 1) if chunk.bounds is None else chunk.bounds.tolist()):
+            seed_global_generators(chunk.ids.item(start, KEY), self.node_id)
+            yield start, stop
+
+    def on_rows(self, chunk: Chunk, work: Callable[[Chunk, int], Chunk], skip: bool = False) -> Chunk:
+        """`on_elements` for work that sees rows, also where they are already grouped."""
+        if chunk.bounds is None:
+            return self.on_elements(chunk, work, skip)
+        return _regrouped(chunk, self.on_elements(chunk.ungrouped(), work))
+
+    def call_on_many(self, function: Callable[[Chunk], Chunk], chunk: Chunk, no_rng: str, skip: bool = False) -> Chunk:
+        """`on_rows` for a user's code. In a worker process, each batch gets a call, and a seed, of its own."""
+
+        def work(part: Chunk, _: int) -> Chunk:
+            with Calls(part.keys, self.node_id, (), no_rng):
+                return function(part)
+
+        if not self.seeds_globals or chunk.bounds is None:
+            next(iter(self.seeded_runs(chunk)))
+            return self.on_rows(chunk, work, skip)
+        rows, done = chunk.ungrouped(), []
+        for start, stop in self.seeded_runs(chunk):
+            done.append(self.on_elements(rows.slice(start, stop), work))
+            if done[-1].rows < stop - start:
+                break
+        return _regrouped(chunk, join(done))
+
+    def on_elements(self, chunk: Chunk, work: Callable[[Chunk, int], Chunk], skip: bool = False) -> Chunk:
+        """Runs `work(part, start of part)` on all at once. If that raises, it finds the culprits by halving."""
+        done: list[Chunk] = []
+
+        def attempt(start: int, stop: int) -> bool:
+            part, skipped = chunk.slice(start, stop), len(self.skipped)
+            try:
+                done.append(work(part, start))
+                return True
+            except Exception as caught:
+                error = caught
+            if stop - start > 1:
+                count, middle = len(done), (start + stop) // 2
+                if not (attempt(start, middle) and attempt(middle, stop)):
+                    return False
+                if len(self.skipped) > skipped:
+                    return True
+                del done[count:]  # only the whole fails, so no row is to blame and none may be skipped
+            self.report(error, part.ids[min(blamed_row(error), part.rows - 1)], skip and stop - start == 1)
+            return len(self.skipped) > skipped
+
+        if len(chunk):
+            attempt(0, len(chunk))
+        if not done:
+            return chunk.slice(0, 0).ungrouped().holding({name: Blank(0) for name in chunk.columns})
+        joined = join(done)
+        joined.position = chunk.position
+        return joined
+
+
+def whole_elements(chunk: Chunk, rows: int) -> Chunk:
+    """The elements that lie wholly within the first rows."""
+    return chunk.slice(0, rows if chunk.bounds is None else int(np.searchsorted(chunk.bounds, rows, "right")) - 1)
+
+
+def _regrouped(chunk: Chunk, done: Chunk) -> Chunk:
+    if done.rows == chunk.rows:
+        return chunk.holding(done.columns)
+    kept = whole_elements(chunk, done.rows)
+    return kept.holding(done.slice(0, kept.rows).columns)
+
+
+def _before(chunk: Chunk, rows: int, failed: list[int], results: list[Any]) -> tuple[Chunk, list[Any]]:
+    if failed:
+        good = np.delete(np.arange(rows), failed)
+        return chunk.take(good), [results[row] for row in good.tolist()]
+    if rows == chunk.rows:
+        return chunk, results
+    kept = whole_elements(chunk, rows)
+    return kept, results[: kept.rows]
