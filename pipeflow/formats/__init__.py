@@ -1,0 +1,1 @@
+"""One file for each format: bytes on disk to Arrow tables, and back."""

@@ -1,0 +1,146 @@
+"""Typing the text of CSV columns. Arrow converts; this decides when it may, since it would read 007 as 7."""
+
+import dataclasses
+import datetime
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeflow.columns.numbers import parse_numbers
+from pipeflow.columns.objects import Strings
+
+TEXT = pa.large_string()
+Kind: TypeAlias = pa.DataType | str  # a string is a date format for `strptime`
+
+_NULLS = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "#N/A", "<NA>", "\\N"]
+_INFERRED = [pa.int64(), pa.uint64(), pa.float64(), pa.bool_(), pa.date32(), pa.timestamp("us"), pa.timestamp("ns")]
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_LOOKS_LIKE = {
+    (
+        r"(?i)^(\d{1,2}[/-]\d{1,2}[/-](\d\d){1,2}|\d{1,2}\. ?\d{1,2}\. ?\d{4}|\d\d\.\d\d\.\d\d"
+        r"|\d{4}[/.-]\d{1,2}[/.-]\d{1,2}"
+        rf"|\d{{1,2}}\.?[ -]{_MONTH}\.?,?[ -]\d{{2,4}}|{_MONTH}\.? \d{{1,2}},? \d{{4}})([ T,]+\d.*)?$"
+    ): "dates, whose day and month are never guessed; give their format, as in column_types={{{name!r}: '%d/%m/%Y'}}",
+    r"^[-+]?(\d*[.,]?\d+([eE][-+]?\d+)?|\d{1,3}([.,' \x{a0}\x{202f}]\d{3})+([.,]\d+)?)$": (
+        "numbers with decimal commas or thousands separators; give decimal_point=',', or remove the separators"
+    ),
+}
+
+
+class UnfitError(Exception):
+    """Some value is not of the type."""
+
+
+def parse_kind(name: str, dtype: Any) -> Kind:
+    if isinstance(dtype, str) and "%" in dtype:
+        return dtype
+    try:
+        resolved = np.dtype(dtype)
+        if resolved.kind == "M" and np.datetime_data(resolved)[0] == "generic":
+            return pa.timestamp("us")
+        return TEXT if resolved.kind in "UTO" else pa.from_numpy_dtype(resolved)
+    except (TypeError, pa.ArrowException):
+        raise TypeError(f"column_types[{name!r}] must be a NumPy dtype, str or a date format, not {dtype!r}") from None
+
+
+@dataclasses.dataclass(frozen=True)
+class Converter:
+    null_values: tuple[str, ...] | None
+    decimal_point: str
+
+    def infer(self, name: str, text: pa.Array) -> tuple[Kind | None, pa.Array]:
+        """The narrowest type that changes no value, and the values. None where all are null."""
+        as_text = self.convert(text, TEXT)
+        present = self._cleaned(text[:64]).drop_null() or self._cleaned(text).drop_null()
+        if not len(present):
+            return (None, pa.nulls(len(text))) if as_text.null_count == len(text) else (TEXT, as_text)
+        for kind in _INFERRED:
+            try:
+                self._cast(present[:64], kind, False)
+                return kind, self.convert(text, kind)
+            except UnfitError:
+                continue
+        self._refuse_disguised(name, present, text)
+        return TEXT, as_text
+
+    def _refuse_disguised(self, name: str, first: pa.Array, text: pa.Array) -> None:
+        for pattern, advice in _LOOKS_LIKE.items():
+            if _all_match(first[:64], pattern) and _all_match(present := self._cleaned(text).drop_null(), pattern):
+                plain = pc.match_substring_regex(present, rf"^[-+]?\d*\{self.decimal_point}?\d+([eE][-+]?\d+)?$")
+                if not pc.all(plain).as_py():  # plain numbers are text here for their leading zeros or their size
+                    example = present[pc.index(plain, False).as_py()].as_py()
+                    raise ValueError(
+                        f"column {name!r}, as in {example!r}, seems to hold {advice.format(name=name)}. "
+                        f"To keep the text, give column_types={{{name!r}: str}}"
+                    )
+
+    def convert(self, text: pa.Array, kind: Kind, asked: bool = False) -> pa.Array:
+        """A type that the user `asked` for also takes leading zeros, and rounds as a float must."""
+        if self.null_values is not None or not Strings(text).row_bytes().all():
+            text = _nulled(text, ["", *(self.null_values or ())] if kind != TEXT else self.null_values or [""])
+        if kind == TEXT:
+            return text
+        try:
+            return self._cast(text, kind, asked)
+        except UnfitError:
+            return self._cast(self._cleaned(text), kind, asked)
+
+    def first_unfit(self, text: pa.Array, kind: Kind, asked: bool) -> int:
+        low, high = 0, len(text)
+        while high - low > 1:
+            middle = (low + high) // 2
+            try:
+                self.convert(text[low:middle], kind, asked)
+                low = middle
+            except UnfitError:
+                high = middle
+        return low
+
+    def _cleaned(self, text: pa.Array) -> pa.Array:
+        return _nulled(pc.utf8_trim_whitespace(text), _NULLS if self.null_values is None else ["", *self.null_values])
+
+    def _cast(self, text: pa.Array, kind: Kind, asked: bool) -> pa.Array:
+        try:
+            if isinstance(kind, str):
+                return _by_format(text, kind)
+            if pa.types.is_temporal(kind):
+                return _dates(text, kind)
+            if pa.types.is_boolean(kind):
+                return text.cast(kind) if asked or _all_match(text, "(?i)^(true|false)$") else _unfit()
+            if self.decimal_point != "." and pa.types.is_floating(kind):
+                text = pc.replace_substring(pc.replace_substring(text, ".", "?"), self.decimal_point, ".")
+            return parse_numbers(text, kind, leading_zeros=asked, rounding=asked)
+        except ValueError:
+            raise UnfitError from None
+
+
+def _unfit() -> Any:
+    raise UnfitError
+
+
+def _nulled(text: pa.Array, nulls: Any) -> pa.Array:
+    return pc.if_else(pc.is_in(text, pa.array(nulls, TEXT)), pa.scalar(None, TEXT), text)
+
+
+def _all_match(text: pa.Array, pattern: str) -> bool:
+    return pc.all(pc.match_substring_regex(text, pattern)).as_py() is not False
+
+
+def _dates(text: pa.Array, kind: pa.DataType) -> pa.Array:
+    """ISO 8601, also with slashes or dots. A time with a zone becomes UTC."""
+    try:
+        return text.cast(kind)
+    except pa.ArrowInvalid:
+        text = pc.replace_substring_regex(text, r"^(\d{4})[/.](\d\d)[/.](\d\d)", r"\1-\2-\3")
+    if pa.types.is_timestamp(kind) and _all_match(text, r":\d\d(\.\d+)?(Z|[-+]\d\d:?(\d\d)?)$"):
+        return text.cast(pa.timestamp(kind.unit, "UTC")).cast(kind)
+    return text.cast(kind)
+
+
+def _by_format(text: pa.Array, form: str) -> pa.Array:
+    """Python parses each distinct value, since Arrow would turn the 31st of February into a day in March."""
+    encoded = text.dictionary_encode()
+    parsed = [datetime.datetime.strptime(value, form) for value in encoded.dictionary.to_pylist()]
+    return pa.array(parsed, pa.timestamp("us")).take(encoded.indices)

@@ -1,0 +1,163 @@
+"""JSON Lines, and arrays of records. This finds where records end; Arrow parses them."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from pipeflow.columns.base import spans
+from pipeflow.columns.memory import Array
+from pipeflow.formats import records
+from pipeflow.formats.base import Block, Format, Piece, Wanted
+from pipeflow.formats.files import FileFormatError
+from pipeflow.formats.records import MalformedError
+
+DEPTH_LIMIT = 64
+_SAMPLED_BYTES = 2**26
+_BETWEEN = np.zeros(256, bool)
+_BETWEEN[list(b" \t\r\n,[]")] = True
+
+
+class Json(Format):
+    def __init__(self, encoding: str) -> None:
+        self.encoding = records.canonical(encoding)
+
+    def sample(self, pieces: Sequence[Piece], wanted: Wanted) -> list[Block]:
+        """More than other formats need, since keys can first appear late. Only the types are kept."""
+        sample, size = [], 0
+        for piece in pieces:
+            for block in self.named_blocks(piece, None, wanted):
+                sample.append(block._replace(table=block.table.schema.empty_table()))
+                size += max(block.table.nbytes, records.span_bytes // 16)
+                if size > _SAMPLED_BYTES:
+                    return sample
+        return sample
+
+    def blocks(self, piece: Piece, offset: Any, wanted: Wanted) -> Iterator[Block]:
+        start, line, row, open_arrays = offset or (0, 1, 0, 0)
+        for span in records.spans_of(piece.file, self.encoding, _after_last_record, start, line):
+            try:
+                table, opened = _parse(span.data)
+            except MalformedError as error:
+                raise span.error(error.at, error.problem) from None
+            if table is not None:
+                yield Block(piece.file, (span.start, span.line, row, open_arrays), row, table)
+                row += table.num_rows
+            open_arrays += opened
+        if open_arrays:
+            raise FileFormatError(f"{piece.file} is cut off: its array of records has no closing bracket")
+
+
+def _find_records(data: bytes) -> tuple[Array, Array]:
+    """Where the outermost objects start and end. The last may have no end yet."""
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+    text = np.frombuffer(data, np.uint8)
+    folded = text | 32  # [ and ] become { and }
+    brackets = np.flatnonzero((folded == ord("{")) | (folded == ord("}")))
+    brackets = brackets[np.searchsorted(np.flatnonzero(text == ord('"')), brackets) % 2 == 0]
+    steps = np.where(folded[brackets] == ord("{"), 1, -1)
+    curly = text[brackets] >= ord("{")
+    braces, depths = brackets[curly], np.cumsum(steps[curly])
+    starts, ends = braces[(depths == 1) & (steps[curly] > 0)], braces[(depths == 0) & (steps[curly] < 0)] + 1
+    if len(depths) and depths.min() < 0:
+        raise MalformedError(int(braces[np.argmax(depths < 0)]), "a closing brace has no opening one")
+    if len(steps) and (nesting := np.cumsum(steps)).max() > DEPTH_LIMIT:
+        problem = f"the JSON is nested more than the limit of {DEPTH_LIMIT} levels, or brackets are left open"
+        raise MalformedError(int(brackets[np.argmax(nesting > DEPTH_LIMIT)]), problem)
+    return starts, ends
+
+
+def _after_last_record(data: bytes) -> int:
+    ends = _find_records(data)[1]
+    return int(ends[-1]) if len(ends) else 0
+
+
+def _parse(data: bytes) -> tuple[pa.Table | None, int]:
+    """The records, and how many more brackets open than close between them."""
+    starts, ends = _find_records(data)
+    if len(starts) > len(ends):
+        raise MalformedError(int(starts[-1]), "a record is never closed; the file is damaged or cut off")
+    text, gaps = np.frombuffer(data, np.uint8).copy(), np.append(0, ends)
+    between = spans(gaps, np.append(starts, len(data)) - gaps)
+    fillers = text[between]
+    if not _BETWEEN[fillers].all():
+        problem = 'expected a record, which is a JSON object such as {"id": 1}'
+        raise MalformedError(int(between[np.argmin(_BETWEEN[fillers])]), problem)
+    text[between] = ord("\n")
+    opened = int(np.sum(fillers == ord("[")) - np.sum(fillers == ord("]")))
+    if not len(starts):
+        return None, opened
+    try:
+        table = _read(text, None)
+    except pa.ArrowInvalid as error:
+        row = re.search(r" in row (\d+)", str(error))
+        raise MalformedError(
+            int(starts[min(int(row[1]), len(starts) - 1)]) if row else 0,
+            str(error).replace(row[0] if row else "\0", ""),
+        ) from None
+    exact = _ExactTypes(data, starts, ends)
+    schema = pa.schema([(name, exact.of(table[name].combine_chunks(), (name,))) for name in table.column_names])
+    return table if schema.equals(table.schema) else _read(text, schema), opened
+
+
+def _read(text: Array, schema: pa.Schema | None) -> pa.Table:
+    options = pa.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
+    table = pa.json.read_json(
+        pa.BufferReader(pa.py_buffer(text)),
+        options,
+        pa.json.ParseOptions(explicit_schema=schema, newlines_in_values=True),
+    )
+    try:
+        table.validate()
+    except pa.ArrowInvalid:  # Arrow miscounts nulls that stand in a list before its first value
+        decoder, written, rows, at = json.JSONDecoder(), text.tobytes().decode(), [], 0
+        while (at := written.find("{", at)) >= 0:
+            row, at = decoder.raw_decode(written, at)
+            rows.append(row)
+        return pa.Table.from_struct_array(pa.array(rows))
+    return table
+
+
+class _ExactTypes:
+    """Undoes two of Arrow's guesses: strings that look like dates, and integers too large for int64."""
+
+    def __init__(self, data: bytes, starts: Array, ends: Array) -> None:
+        self._data, self._starts, self._ends = data, starts.tolist(), ends.tolist()
+
+    def of(self, array: pa.Array, path: tuple[str, ...]) -> pa.DataType:
+        kind = array.type
+        if pa.types.is_struct(kind):
+            return pa.struct(
+                [(f.name, self.of(child, (*path, f.name))) for f, child in zip(kind, array.flatten(), strict=True)]
+            )
+        if pa.types.is_list(kind):
+            return pa.list_(self.of(array.flatten(), path))
+        if pa.types.is_floating(kind) and (pc.max(pc.abs(array)).as_py() or 0) >= 2**53:
+            return self._of_large_numbers(path)
+        return pa.string() if pa.types.is_timestamp(kind) else kind
+
+    def _of_large_numbers(self, path: tuple[str, ...]) -> pa.DataType:
+        bounds = zip(self._starts, self._ends, strict=True)
+        found = [(at, number) for at, end in bounds for number in _at(json.loads(self._data[at:end]), path)]
+        if all(type(number) is int and 0 <= number < 2**64 for _, number in found):
+            return pa.uint64()
+        for at, number in found:
+            if type(number) is int and (abs(number) > 1e308 or float(number) != number):
+                raise MalformedError(
+                    at, f"the integer {number} in {'.'.join(path)!r} would be rounded; write it as a string"
+                )
+        return pa.float64()
+
+
+def _at(value: Any, path: tuple[str, ...]) -> Iterator[Any]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _at(item, path)
+    elif value is not None:
+        yield from _at(value.get(path[0]), path[1:]) if path else [value]
