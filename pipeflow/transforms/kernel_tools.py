@@ -1,0 +1,109 @@
+"""Running array code over a column, however the column holds its cells."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pipeflow.columns.arrays import Arrays, Dense, Ragged, array_views
+from pipeflow.columns.base import Column, Form
+from pipeflow.columns.blank import Blank
+from pipeflow.columns.build import concat, from_cells
+from pipeflow.columns.memory import Array
+from pipeflow.columns.nested import Nullable, Tensors
+
+ALL = slice(None)
+
+
+def as_arrays(column: Column) -> Column:
+    """A column that `array_views` can read, but for unlike dtypes. Takes tensors and PIL images too."""
+    if isinstance(column, Tensors) and not column.viewed_as:
+        column = column.inner
+    if isinstance(column, Blank) and column.lists:
+        return column.untyped()
+    if isinstance(column, Dense | Arrays) or (isinstance(column, Ragged) and isinstance(column.values, Dense)):
+        return column
+    if isinstance(column.values if isinstance(column, Ragged) else column, Nullable | Blank):
+        raise ValueError("the column has nulls; use fill_null or drop_null first")
+    cells = column.cells(Form.NUMPY)
+    for cell in cells:
+        if not hasattr(cell, "__array_interface__"):
+            advice = "; decode it first" * isinstance(cell, bytes) + "; see text.ToNumber" * isinstance(cell, str)
+            raise TypeError(f"expected numbers or arrays, not {type(cell).__name__}{advice}")
+    return Arrays([np.asarray(cell) for cell in cells])
+
+
+def cell_arrays(column: Column) -> list[Array]:
+    return array_views(as_arrays(column)) or []
+
+
+def on_stacks(column: Column, function: Callable[[Array, slice], Array]) -> Column:
+    """Calls `function(cells of one shape as one array, their rows)`: once if it can, else for each row."""
+    arrays = as_arrays(column)
+    if isinstance(arrays, Dense):
+        result: Column = Dense(function(arrays.array, ALL))
+    else:
+        cells = array_views(arrays) or []
+        done = [function(cell[None], slice(row, row + 1))[0, ...] for row, cell in enumerate(cells)]
+        result = from_cells(done)
+        if isinstance(result, Arrays):
+            result.borrowed = any(map(np.may_share_memory, cells, done))
+    return Tensors(result, None) if isinstance(column, Tensors) else result
+
+
+def on_values(column: Column, function: Callable[[Array], Array]) -> Column:
+    """For functions that treat every entry along the first axis alike, and so can take ragged rows all at once."""
+    if isinstance(column, Ragged):
+        return Ragged.of(on_values(column.flat(), function), column.lengths)
+    return on_stacks(column, lambda stack, _: function(stack))
+
+
+def as_sequences(column: Column) -> Ragged:
+    """The cells as runs along their first axis."""
+    if isinstance(column, Ragged):
+        return column
+    if isinstance(column, Blank) and column.lists:
+        return Ragged.of(Blank(0), np.zeros(len(column), np.int64))
+    arrays = as_arrays(column)
+    if (shapes := arrays.shapes()) is None or not shapes.shape[1]:
+        raise ValueError("expected sequences, not single values")
+    if isinstance(arrays, Dense):
+        return arrays.as_ragged()
+    return Ragged.of(concat([Dense(cell) for cell in array_views(arrays) or []]), shapes[:, 0])
+
+
+def end_to_end(parts: list[Ragged]) -> Ragged:
+    """For each row, its sequences from all parts, joined."""
+    lengths = np.stack([part.lengths for part in parts])
+    starts = (np.cumsum(lengths) - lengths.ravel()).reshape(lengths.shape)
+    runs = Ragged(concat([part.flat() for part in parts]), starts.T.ravel(), lengths.T.ravel())
+    return Ragged.of(runs.flat(), lengths.sum(0))
+
+
+def constant_sequences(values: Any, rows: int) -> Ragged:
+    return as_sequences(from_cells([values])).take(np.zeros(rows, np.int64))
+
+
+def numeric_dtype(name: str, dtype: Any) -> np.dtype[Any]:
+    """Takes torch's dtypes too."""
+    try:
+        resolved = np.dtype(str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype)
+    except TypeError:
+        resolved = np.dtype(object)
+    if dtype is None or resolved.kind not in "biufc":
+        raise TypeError(f"{name} must be a numeric NumPy dtype, such as np.float32, not {dtype!r}")
+    return resolved
+
+
+def converted(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Drops fractions and rounds floats, as asked, but lets no value wrap around or overflow."""
+    if dtype.kind in "iu" and values.size and values.dtype.kind in "iuf" and not np.can_cast(values.dtype, dtype):
+        limits = np.iinfo(dtype)
+        for value in (values.min().item(), values.max().item()):
+            if not limits.min - 1 < value < limits.max + 1:
+                raise ValueError(f"the value {value} does not fit {dtype}")
+    try:
+        with np.errstate(over="raise"):
+            return values.astype(dtype)
+    except FloatingPointError:
+        raise ValueError(f"the value {np.abs(values[np.isfinite(values)]).max()} does not fit {dtype}") from None

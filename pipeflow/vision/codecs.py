@@ -1,0 +1,111 @@
+"""Encoded images: JPEG through libjpeg-turbo directly, all else through Pillow."""
+
+import io
+import re
+from typing import Any
+
+import numpy as np
+
+from pipeflow.columns.memory import Array
+from pipeflow.extras import require
+
+PIXEL_LIMIT = 2**27
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")  # none starts another program
+_HARMLESS = re.compile("extraneous bytes|JFIF|Adobe|SOS parameters|ICC|subsampling|[Uu]nsupported")
+_ORIENTATION = 0x0112
+
+
+class Encoded:
+    """An image whose header has been read. `height` and `width` are as it is shown."""
+
+    def __init__(self, cell: Any, exif: bool) -> None:
+        if not (
+            isinstance(cell, bytes) or (isinstance(cell, np.ndarray) and cell.dtype == np.uint8 and cell.ndim == 1)
+        ):
+            advice = "; put ReadFile first" if isinstance(cell, str) else ""
+            raise TypeError(f"Decode needs the bytes of an image file, not {type(cell).__name__}{advice}")
+        self.data, self._image, self._jpeg_colours = bytes(cell), None, None
+        if self.data.startswith(b"\xff\xd8"):
+            try:
+                height, width, self._jpeg_colours, _ = require("simplejpeg").decode_jpeg_header(self.data, strict=False)
+            except (ValueError, KeyError):
+                self._jpeg_colours = None
+        if self._jpeg_colours is None:
+            width, height = self._opened().size
+        if height * width > PIXEL_LIMIT:
+            raise ValueError(f"the image claims {width}×{height} pixels, over the limit of {PIXEL_LIMIT:,}")
+        self.orientation = self._orientation() if exif else 1
+        self.stored_size = height, width
+        self.height, self.width = (width, height) if self.orientation > 4 else (height, width)
+
+    def _opened(self) -> Any:
+        if self._image is None:
+            pillow = require("PIL.Image")
+            pillow.init()
+            try:
+                self._image = pillow.open(io.BytesIO(self.data), formats=[n for n in _FORMATS if n in pillow.OPEN])
+            except (pillow.DecompressionBombError, pillow.DecompressionBombWarning) as error:
+                raise ValueError(f"the image claims more pixels than the limit of {PIXEL_LIMIT:,}: {error}") from None
+            except (OSError, SyntaxError):
+                raise ValueError(
+                    f"these {len(self.data):,} bytes are no image in a known format, or a damaged one"
+                ) from None
+        return self._image
+
+    def _orientation(self) -> int:
+        if self._jpeg_colours:
+            marked = self.data.find(b"Exif\0\0", 0, 2**17) >= 0
+        else:  # Pillow turns a TIFF itself, and would decode a PNG to look for the tag
+            marked = self._opened().format != "TIFF" and (self._opened().format != "PNG" or b"eXIf" in self.data)
+        try:
+            orientation = self._opened().getexif().get(_ORIENTATION) if marked else 1
+        except (OSError, SyntaxError):  # a broken tag says nothing of the pixels
+            return 1
+        return int(orientation) if orientation in range(1, 9) else 1
+
+    @property
+    def reducible(self) -> bool:
+        return self._jpeg_colours in ("YCbCr", "Gray", "RGB")
+
+    def pixels(self, raw: bool = False, reduction: int = 1) -> Array:
+        """A JPEG may come back smaller, by about `reduction`, which is 1, 2, 4 or 8."""
+        try:
+            image = self._jpeg(raw, reduction) if self.reducible else None
+            image = self._by_pillow(raw) if image is None else image
+        except (OSError, SyntaxError, ValueError) as error:
+            raise ValueError(f"the image cannot be decoded, and may be damaged or cut off: {error}") from None
+        if self.orientation > 4:
+            image = image.swapaxes(0, 1)
+        return image[:: -1 if self.orientation in (3, 4, 7, 8) else 1, :: -1 if self.orientation in (2, 3, 6, 7) else 1]
+
+    def _jpeg(self, raw: bool, reduction: int) -> Array | None:
+        """None leaves it to Pillow: many cameras write files with flaws that do not touch the pixels."""
+        grey, (height, width) = (
+            raw and self._jpeg_colours == "Gray",
+            (-(-side // reduction) for side in self.stored_size),
+        )
+        try:
+            image: Array = require("simplejpeg").decode_jpeg(
+                self.data, "GRAY" if grey else "RGB", min_height=height, min_width=width, min_factor=reduction
+            )
+        except ValueError as error:
+            if _HARMLESS.search(str(error)):
+                return None
+            raise
+        return image[..., 0] if grey else image
+
+    def _by_pillow(self, raw: bool) -> Array:
+        image = self._opened()
+        if raw and image.format == "PNG" and self.data[24] == 16 and self.data[25]:  # Pillow has no 16-bit colour
+            image.load()
+            channels: Array = require("cv2").imdecode(np.frombuffer(self.data, np.uint8), -1)
+            return channels[..., [0, 3] if self.data[25] == 4 else [2, 1, 0, 3][: channels.shape[2]]]
+        if raw or image.mode == "RGB":
+            stored = np.asarray(image)
+            return stored.astype(stored.dtype.newbyteorder("="), copy=False)
+        if not image.mode.startswith(("I", "F")):
+            return np.asarray((image.convert("RGBA") if "transparency" in image.info else image).convert("RGB"))
+        levels = np.asarray(image)
+        if image.mode == "F" or levels.min() < 0 or levels.max() > 65535:
+            raise ValueError("its 32-bit values have no RGB form; give mode='raw'")
+        return ((levels.astype(np.uint32) + 128) // 257).astype(np.uint8)[..., None].repeat(3, 2)

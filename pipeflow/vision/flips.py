@@ -1,0 +1,82 @@
+"""Flips."""
+
+import numpy as np
+
+from pipeflow import checks
+from pipeflow.columns.memory import Array
+from pipeflow.randomness.draws import Draws
+from pipeflow.vision.geometric import Geometric, Kinds
+from pipeflow.vision.pixels import mirrored
+
+
+class _Flip(Geometric[tuple[Array, Array]]):
+    """Its plan is which rows flip, and their widths and heights."""
+
+    axis = 0  # x
+    prob = 1.0
+
+    def __init__(self, *, kinds: Kinds = None) -> None:
+        super().__init__(kinds)
+
+    def plan(self, heights: Array, widths: Array, draws: Draws) -> tuple[Array, Array]:
+        return draws.chance(self.prob) if self.random else np.ones(len(heights), bool), np.stack([widths, heights], 1)
+
+    def pixels(self, stack: Array, plan: tuple[Array, Array], rows: slice, mask: bool) -> Array:
+        flips = plan[0][rows]
+        if not flips.any():
+            return stack
+        flipped = stack[:, ::-1] if self.axis else mirrored(stack)
+        if not flips.all():
+            flipped = (
+                flipped if flipped.flags.c_contiguous and not np.may_share_memory(flipped, stack) else flipped.copy()
+            )
+            flipped[~flips] = stack[~flips]
+        return flipped
+
+    def matrices(self, plan: tuple[Array, Array]) -> tuple[Array, Array]:
+        flips, sizes = plan
+        matrices = np.tile(np.eye(2, 3), (len(flips), 1, 1))
+        matrices[flips, self.axis, self.axis], matrices[flips, self.axis, 2] = -1, sizes[flips, self.axis]
+        return matrices, sizes
+
+
+class HorizontalFlip(_Flip):
+    """Left to right.
+
+    >>> vision.HorizontalFlip()(np.array([[1, 2]], np.uint8)).tolist()
+    [[2, 1]]
+    """
+
+
+class VerticalFlip(_Flip):
+    """Top to bottom.
+
+    >>> vision.VerticalFlip()(np.array([[1], [2]], np.uint8)).tolist()
+    [[2], [1]]
+    """
+
+    axis = 1
+
+
+class RandomHorizontalFlip(_Flip):
+    """Left to right, with probability `prob`.
+
+    >>> vision.RandomHorizontalFlip(0.0)(np.array([[1, 2]], np.uint8)).tolist()
+    [[1, 2]]
+    """
+
+    random = True
+
+    def __init__(self, prob: float = 0.5, *, kinds: Kinds = None) -> None:
+        super().__init__(kinds=kinds)
+        self.prob = checks.number("prob", prob, 0, 1)
+
+
+class RandomVerticalFlip(RandomHorizontalFlip):
+    """Top to bottom, with probability `prob`.
+
+    >>> vision.RandomVerticalFlip(1.0)(np.array([[1], [2]], np.uint8)).tolist()
+    [[2], [1]]
+    """
+
+    axis = 1

@@ -1,0 +1,152 @@
+"""Transforms that overwrite parts of images: erasing, MixUp and CutMix."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pipeflow import checks
+from pipeflow.columns.base import Column
+from pipeflow.columns.build import from_cells
+from pipeflow.columns.memory import Array
+from pipeflow.randomness.draws import Draws
+from pipeflow.transforms.base import Transform
+from pipeflow.transforms.kernel_tools import cell_arrays, on_stacks
+from pipeflow.vision.pixels import Fill, as_dtype, channels_first, interval
+from pipeflow.vision.windows import random_sizes
+
+
+def _channels_last(stack: Array) -> Array:
+    """A view of a stack of HW, HWC or CHW images."""
+    if stack.ndim not in (3, 4):
+        raise ValueError(f"expected images with two or three axes, not of shape {stack.shape[1:]}")
+    return (
+        stack[..., None]
+        if stack.ndim == 3
+        else stack.transpose(0, 2, 3, 1)
+        if channels_first(stack.shape[1:])
+        else stack
+    )
+
+
+class RandomErasing(Transform):
+    """With probability `prob`, fills a random rectangle with `value`, or with noise for `"random"`. HWC or CHW.
+
+    >>> int(vision.RandomErasing(prob=1.0, value=7)(np.zeros((16, 16, 3), np.uint8)).max())
+    7
+    """
+
+    random = True
+
+    def __init__(
+        self,
+        prob: float = 0.5,
+        scale: Sequence[float] = (0.02, 0.33),
+        ratio: Sequence[float] = (0.3, 3.3),
+        value: Fill | str = 0,
+        *,
+        max_attempts: int = 10,
+    ) -> None:
+        self.prob, self.attempts = checks.number("prob", prob, 0, 1), checks.integer("max_attempts", max_attempts)
+        self.scale, self.ratio = interval("scale", scale, most=1), interval("ratio", ratio, least=1e-6)
+        self.value = checks.choice("value", value, ["random"]) if isinstance(value, str) else value
+
+    def column(self, column: Column, draws: Draws) -> Column:
+        heights, widths = np.array([_channels_last(cell[None]).shape[1:3] for cell in cell_arrays(column)]).T
+        tall, wide, fits = random_sizes(heights, widths, self.scale, self.ratio, self.attempts, draws)
+        top, left, erased = (
+            draws.below(heights - tall + 1),
+            draws.below(widths - wide + 1),
+            fits & draws.chance(self.prob),
+        )
+        plans = np.stack([np.arange(len(top)), top, top + tall, left, left + wide], 1)
+
+        def erase(stack: Array, rows: slice) -> Array:
+            result = stack.copy() if erased[rows].any() else stack
+            view = _channels_last(result)
+            for row, y0, y1, x0, x1 in plans[rows][erased[rows]].tolist():
+                part = view[row - (rows.start or 0), y0:y1, x0:x1]
+                part[:] = (
+                    _noise(draws.generator(row), part)
+                    if isinstance(self.value, str)
+                    else np.full(part.shape[1:], self.value)
+                )
+            return result
+
+        return on_stacks(column, erase)
+
+
+def _noise(generator: Any, like: Array) -> Any:
+    return generator.standard_normal(like.shape) if like.dtype.kind == "f" else generator.integers(256, size=like.shape)
+
+
+class _BatchMixer(Transform):
+    random = whole_batches = True
+
+    def mix(self, images: Array, partners: Array, generator: Any) -> tuple[Array, Array]:
+        """The new images, and the share of each that is still its own."""
+        raise NotImplementedError
+
+    def apply(self, columns: list[Column], draws: Draws) -> list[Column]:
+        name = type(self).__name__
+        if len(columns) != 2:
+            raise ValueError(f"{name} takes two columns, as in input_columns=['image', 'label']")
+        results = []
+        for number, (images, labels) in enumerate(zip(*map(cell_arrays, columns), strict=True)):
+            if labels.ndim < 2:
+                raise ValueError(f"{name} needs one-hot labels; map transforms.OneHot over them first")
+            generator = draws.generator(number)
+            partners = generator.permutation(len(images))
+            mixed, shares = self.mix(images, partners, generator)
+            results.append((mixed, _blend(labels, partners, shares)))
+        return [from_cells(field) for field in zip(*results, strict=True)]
+
+
+def _blend(batch: Array, partners: Array, shares: Array) -> Array:
+    dtype = batch.dtype if batch.dtype.kind == "f" else np.dtype(np.float32)
+    blended: Array = batch[partners].astype(dtype, copy=False)
+    for own, other, share in zip(batch, blended, shares.astype(dtype), strict=True):  # row by row stays in the cache
+        other += (own - other) * share
+    return blended
+
+
+class MixUpBatch(_BatchMixer):
+    """After `batch`: blends each image and its one-hot label with another of the batch, by a Beta(alpha, alpha) share.
+
+    >>> images, labels = vision.MixUpBatch()(np.zeros((2, 8, 8, 3), np.uint8), np.eye(2))
+    >>> labels.sum(1).round(6)
+    array([1., 1.])
+    """
+
+    def __init__(self, alpha: float = 1.0) -> None:
+        self.alpha = checks.number("alpha", alpha, 1e-9)
+
+    def mix(self, images: Array, partners: Array, generator: Any) -> tuple[Array, Array]:
+        shares = generator.beta(self.alpha, self.alpha, len(images))
+        return as_dtype(_blend(images, partners, shares), images.dtype), shares
+
+
+class CutMixBatch(_BatchMixer):
+    """After `batch`: with probability `prob`, pastes in part of another image, and blends one-hot labels by area.
+
+    >>> images, labels = vision.CutMixBatch()(np.zeros((2, 8, 8, 3), np.uint8), np.eye(2))
+    >>> labels.sum(1).round(6)
+    array([1., 1.])
+    """
+
+    def __init__(self, alpha: float = 1.0, prob: float = 1.0) -> None:
+        self.alpha, self.prob = checks.number("alpha", alpha, 1e-9), checks.number("prob", prob, 0, 1)
+
+    def mix(self, images: Array, partners: Array, generator: Any) -> tuple[Array, Array]:
+        result, count = images.copy(), len(images)
+        source, target = _channels_last(images), _channels_last(result)
+        size = np.array(source.shape[1:3])
+        sides = np.sqrt(1 - generator.beta(self.alpha, self.alpha, count)) * (generator.random(count) < self.prob)
+        middles, halves = (
+            generator.integers(size, size=(count, 2)),
+            (sides[:, None] * size / 2).round().astype(np.int64),
+        )
+        starts, stops = np.maximum(middles - halves, 0), np.minimum(middles + halves, size)
+        for row, ((y0, x0), (y1, x1)) in enumerate(zip(starts.tolist(), stops.tolist(), strict=True)):
+            target[row, y0:y1, x0:x1] = source[partners[row], y0:y1, x0:x1]
+        return result, 1 - (stops - starts).prod(1) / size.prod()

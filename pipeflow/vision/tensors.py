@@ -1,0 +1,172 @@
+"""From pixels to a model's input: scaling, normalising and transposing, fused into one pass."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pipeflow import checks
+from pipeflow.columns import memory
+from pipeflow.columns.base import Column
+from pipeflow.columns.memory import Array
+from pipeflow.columns.objects import Objects
+from pipeflow.extras import require
+from pipeflow.randomness.draws import Draws
+from pipeflow.transforms.base import Transform
+from pipeflow.transforms.kernel_tools import cell_arrays, numeric_dtype, on_stacks
+
+_PIXELS_AT_ONCE = 2**16  # their planes stay in the cache
+_LARGE_PLANE = 2**13
+
+
+class _Pointwise(Transform):
+    """Each value depends only on the value and its channel. So for bytes, any run of these is one table look-up."""
+
+    expands = True
+    transposes = False
+    reads_chw = False
+
+    def plainly(self, stack: Array) -> Array:
+        raise NotImplementedError
+
+    def fuse(self, later: Transform) -> Transform | None:
+        if not isinstance(later, _Pointwise) or (later.transposes and (self.transposes or self.reads_chw)):
+            return None
+        mismatch = isinstance(later, Normalize) and later.reads_chw != (self.transposes or self.reads_chw)
+        return None if mismatch else _Fused(self, later)
+
+    def column(self, column: Column, draws: Draws) -> Column:
+        return on_stacks(
+            column, lambda stack, _: self._looked_up(stack) if self._suits_table(stack) else self.plainly(stack)
+        )
+
+    def _suits_table(self, stack: Array) -> bool:
+        return (
+            stack.dtype == np.uint8
+            and stack.ndim == 4
+            and stack.shape[3] <= 4
+            and stack.size > 0
+            and not self.reads_chw
+        )
+
+    def _looked_up(self, stack: Array) -> Array:
+        cv2, (count, height, width, channels) = require("cv2"), stack.shape
+        table = self.plainly(np.arange(256, dtype=np.uint8).repeat(channels).reshape(1, 256, 1, channels))[0]
+        if table.dtype not in (np.uint8, np.float32, np.float64):
+            return self.plainly(stack)
+        if not self.transposes:
+            result = memory.empty(stack.shape, table.dtype)
+            cv2.LUT(
+                stack.reshape(-1, width, channels), np.ascontiguousarray(table), result.reshape(-1, width, channels)
+            )
+            return result
+        result, tables = memory.empty((count, channels, height, width), table.dtype), np.ascontiguousarray(table)
+        step = 1 if height * width >= _LARGE_PLANE else _PIXELS_AT_ONCE // (height * width)
+        for start in range(0, count, step):
+            for channel, plane in enumerate(cv2.split(stack[start : start + step].reshape(-1, width, channels))):
+                target = result[start : start + step, channel].reshape(
+                    -1, height * width
+                )  # a view, with gaps between rows
+                if table.dtype == np.uint8:
+                    target[:] = plane.reshape(target.shape)
+                else:
+                    cv2.LUT(plane.reshape(target.shape), tables[channel], target)
+        return result
+
+
+class _Fused(_Pointwise):
+    def __init__(self, first: _Pointwise, second: _Pointwise) -> None:
+        self.first, self.second = first, second
+        self.transposes, self.reads_chw = first.transposes or second.transposes, first.reads_chw
+
+    def plainly(self, stack: Array) -> Array:
+        return self.second.plainly(self.first.plainly(stack))
+
+
+class Rescale(_Pointwise):
+    """`image * rescale + shift`, in float32.
+
+    >>> vision.Rescale(0.5, -1.0)(np.array([[4]], np.uint8))
+    array([[1.]], dtype=float32)
+    """
+
+    def __init__(self, rescale: float, shift: float) -> None:
+        self.rescale, self.shift = checks.number("rescale", rescale, -np.inf), checks.number("shift", shift, -np.inf)
+
+    def plainly(self, stack: Array) -> Array:
+        result: Array = np.multiply(stack, self.rescale, dtype=np.float32)
+        result += self.shift
+        return result
+
+
+class Normalize(_Pointwise):
+    """`(image - mean) / std` for each channel, in float32. After `ToTensor` or `HWC2CHW`, give `is_hwc=False`.
+
+    >>> vision.Normalize([10.0], [2.0])(np.array([[[14]]], np.uint8))
+    array([[[2.]]], dtype=float32)
+    """
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float], is_hwc: bool = True) -> None:
+        self.mean, self.std = np.array(mean, np.float32, ndmin=1), np.array(std, np.float32, ndmin=1)
+        if self.mean.ndim != 1 or self.mean.shape != self.std.shape or not (self.std > 0).all():
+            raise ValueError(f"mean and std need one number for each channel, and std above 0, not {mean} and {std}")
+        self.reads_chw = not checks.flag("is_hwc", is_hwc)
+
+    def plainly(self, stack: Array) -> Array:
+        channels = 1 if stack.ndim != 4 else stack.shape[1 if self.reads_chw else 3]
+        if len(self.mean) not in (1, channels):
+            raise ValueError(
+                f"mean has {len(self.mean)} entries, but with is_hwc={not self.reads_chw} the image has {channels} "
+                "channels; give is_hwc=False after ToTensor or HWC2CHW, and only then"
+            )
+        shape = (-1, 1, 1) if self.reads_chw and stack.ndim == 4 else (-1,)
+        result: Array = np.subtract(stack, self.mean.reshape(shape), dtype=np.float32)
+        result /= self.std.reshape(shape)
+        return result
+
+
+class HWC2CHW(_Pointwise):
+    """Puts the channels first. An image with no channel axis gains one.
+
+    >>> vision.HWC2CHW()(np.zeros((4, 5, 3), np.uint8)).shape
+    (3, 4, 5)
+    """
+
+    transposes = True
+
+    def plainly(self, stack: Array) -> Array:
+        if stack.ndim not in (3, 4):
+            raise ValueError(f"expected an image of shape (height, width, channels), not {stack.shape[1:]}")
+        return stack[:, None] if stack.ndim == 3 else stack.transpose(0, 3, 1, 2)
+
+
+class ToTensor(HWC2CHW):
+    """Puts the channels first and converts to floats. Bytes are scaled to lie between 0 and 1.
+
+    >>> vision.ToTensor()(np.array([[[255]]], np.uint8))
+    array([[[1.]]], dtype=float32)
+    """
+
+    def __init__(self, output_type: Any = np.float32) -> None:
+        self.dtype = numeric_dtype("output_type", output_type)
+        if self.dtype.kind != "f":
+            raise ValueError(f"output_type must be a float, not {self.dtype}; HWC2CHW keeps integers")
+
+    def plainly(self, stack: Array) -> Array:
+        result = super().plainly(stack).astype(self.dtype, order="C")
+        if stack.dtype == np.uint8:
+            result /= 255
+        return result
+
+
+class ToPIL(Transform):
+    """To a PIL image, for callables that want one.
+
+    >>> vision.ToPIL()(np.zeros((4, 5, 3), np.uint8)).size
+    (5, 4)
+    """
+
+    def column(self, column: Column, draws: Draws) -> Column:
+        cells = [cell[..., 0] if cell.shape[2:] == (1,) else cell for cell in cell_arrays(column)]
+        # Pillow copies RGB pixels, and shares the memory of other kinds.
+        return Objects.of([require("PIL.Image").fromarray(c if c.shape[2:] == (3,) else c.copy()) for c in cells])
