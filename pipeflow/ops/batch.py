@@ -1,0 +1,143 @@
+"""`batch` and `padded_batch`: consecutive rows make a batch."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from pipeflow import checks
+from pipeflow.columns.chunk import START, Chunk, Position
+from pipeflow.engine.feed import Feed
+from pipeflow.engine.lanes import Unite, owed_in_lanes, side_by_side
+from pipeflow.engine.node import Context, Flow, Hints, Node, grouped
+from pipeflow.engine.step import Owed, Step
+from pipeflow.ops.collate import BatchInfo, CallCollate, MapThenStack, RaggedForms, Stack
+from pipeflow.ops.pad import Pad, PaddingOptions, PadInfo
+from pipeflow.ops.wiring import Wiring, replaced
+from pipeflow.workers.choice import Workers
+
+BatchSize = int | Callable[[BatchInfo], int]
+_UNWRAP = Unite("batch")
+_UNWRAP.counted = False
+
+
+def ungrouped(
+    owed: tuple[Owed, ...], context: Context, node: Node
+) -> tuple[Callable[[Chunk], Chunk], tuple[Owed, ...]]:
+    """How to see a chunk's elements as rows. Batches that are not yet collated move into a lane, and stay deferred."""
+    if not grouped(owed):
+        return lambda chunk: chunk, owed
+    return lambda chunk: side_by_side([chunk]), owed_in_lanes([owed], context.owe(node, _UNWRAP))
+
+
+class Batching(Node):
+    """A node that decides which rows share a batch. `step` collates them later."""
+
+    step: Step
+
+    def __init__(self, name: str, source: Node, step: Step, drop_remainder: bool, **arguments: Any) -> None:
+        super().__init__(
+            name, source, **arguments, drop_remainder=checks.flag("drop_remainder", drop_remainder) or None
+        )
+        self.step, self.drops_remainder, self.rows_each = step, drop_remainder, 1
+        self.batched += 1
+        if isinstance(step, Stack | Pad):
+            self.columns = step.names_after(None if step.calls_user else source.columns)
+        self.batch_first = not getattr(step, "time_major", False) and not any(
+            form == "packed" for form, _ in getattr(step, "ragged", {}).values()
+        )
+
+    def batches_in(self, context: Context) -> int | None:
+        """For batches of one size."""
+        rows = self.input_length(context) if self.batch_size else None
+        if rows is None or self.batch_size is None:
+            return None
+        return rows // self.batch_size if self.drops_remainder else -(-rows // self.batch_size)
+
+    def length(self, context: Context) -> int | None:
+        return self.batches_in(context) if self.count_follows else None
+
+
+class Batch(Batching):
+    def __init__(self, name: str, source: Node, size: BatchSize, drop_remainder: bool, step: Step, **arguments: Any):
+        self.size = size if callable(size) else checks.integer("batch_size", size)
+        self.batch_size = None if callable(self.size) else self.size
+        self.count_follows = self.batch_size is not None
+        super().__init__(name, source, step, drop_remainder, batch_size=self.batch_size or "callable", **arguments)
+
+    def demand(self, context: Context) -> Hints:
+        plain = type(self.step) is Stack and not self.step.ragged
+        return Hints(context.hints.columns if plain else None)
+
+    def stream(self, context: Context, anchor: Any) -> Flow:
+        position, number = anchor or (None, 0)
+        flow = self.input_flow(context, position)
+        wrap, owed = ungrouped(flow.owed, context, self)
+        chunks = self._chunks(Feed(map(wrap, flow.chunks), position), number, context.run.epoch)
+        return Flow(chunks, (*owed, context.owe(self, self.step)))
+
+    def _chunks(self, feed: Feed, number: int, epoch: int) -> Iterator[Chunk]:
+        while ready := feed.ready():
+            anchor, size = (feed.position, number), self.size
+            if callable(size):
+                size = ready = checks.integer("the result of batch_size", size(BatchInfo(number, epoch)))
+            rows = feed.take(max(size, ready // size * size))
+            if len(rows) < size and self.drops_remainder:
+                return
+            sizes = np.full(max(1, len(rows) // size), min(size, len(rows)))
+            yield rows.grouped(sizes, np.arange(number, number + len(sizes))).anchored(anchor)
+            number += len(sizes)
+
+
+class Collating(Batching):
+    """Collates the batches that a batch sampler chose."""
+
+    count_follows = True
+
+    def length(self, context: Context) -> int | None:
+        return self.input_length(context)
+
+    def open(self, context: Context, position: Position = START) -> Flow:
+        return self.input_flow(context, position).owing(context.owe(self, self.step))
+
+
+def batch(
+    source: Node,
+    size: BatchSize,
+    drop_remainder: bool,
+    workers: Workers | None,
+    per_batch_map: Any,
+    wiring: Wiring,
+    ragged: RaggedForms | None,
+    collate_fn: Any,
+) -> Node:
+    if collate_fn is not None and (per_batch_map is not None or ragged):
+        raise ValueError("collate_fn replaces stacking, so it cannot be combined with per_batch_map or ragged")
+    if per_batch_map is None and (wiring.inputs or wiring.outputs):
+        raise ValueError("input_columns and output_columns are for per_batch_map, which is not given")
+    if collate_fn is not None:
+        call = CallCollate(checks.function("collate_fn", collate_fn), workers)
+        node = Batch("batch", source, size, drop_remainder, call, collate_fn=True)
+        node.columns = None
+    elif per_batch_map is not None:
+        checks.present(wiring.inputs, source.columns)
+        step = MapThenStack(checks.function("per_batch_map", per_batch_map), wiring, ragged, workers)
+        node = Batch("batch", source, size, drop_remainder, step, per_batch_map=True, ragged=ragged)
+        if names := source.columns:
+            outputs = [(name, None) for name in wiring.outputs or wiring.inputs or names]
+            node.columns = step.names_after(tuple(replaced(dict.fromkeys(names), wiring.inputs or names, outputs)))
+    else:
+        node = Batch("batch", source, size, drop_remainder, Stack("batch", ragged, workers), ragged=ragged)
+    return node
+
+
+def padded_batch(
+    source: Node,
+    size: BatchSize,
+    drop_remainder: bool,
+    workers: Workers | None,
+    pad_info: PadInfo | None,
+    options: PaddingOptions,
+) -> Node:
+    step = Pad("padded_batch", pad_info, options, workers=workers)
+    return Batch("padded_batch", source, size, drop_remainder, step, pad_info=pad_info, **options)

@@ -1,0 +1,46 @@
+"""`filter`."""
+
+from typing import Any
+
+import numpy as np
+
+from pipeflow import checks
+from pipeflow.columns.base import Column, Form
+from pipeflow.columns.chunk import Chunk
+from pipeflow.engine.node import Node
+from pipeflow.ops.map import UserStep, rows_returned
+from pipeflow.ops.stepwise import Sifting, name_of
+from pipeflow.workers.choice import Workers
+
+
+class Keep(UserStep):
+    inputs: tuple[str, ...] | None = None
+    writes = frozenset()
+
+    def _read(self, chunk: Chunk) -> list[Column]:
+        checks.present(self.inputs, chunk.columns)
+        return [chunk.columns[name] for name in self.inputs or chunk.columns]
+
+    def arguments(self, chunk: Chunk) -> Any:
+        return zip(*(column.copy().cells(self.form) for column in self._read(chunk)), strict=True)
+
+    def store(self, chunk: Chunk, results: list[Any]) -> Chunk:
+        return chunk.take(np.flatnonzero(np.fromiter(map(bool, results), bool, len(results))))
+
+    def call_on_many(self, chunk: Chunk) -> Chunk:
+        verdicts = rows_returned(self.function(*map(self.many, self._read(chunk))), chunk).whole(Form.NUMPY)
+        if np.ndim(verdicts) != 1:
+            raise ValueError(
+                f"a predicate with batched=True must return one truth value a row, not {np.shape(verdicts)}"
+            )
+        return chunk.take(np.flatnonzero(verdicts))
+
+
+def filter_rows(
+    source: Node, predicate: Any, inputs: tuple[str, ...] | None, workers: Workers | None, batched: bool, python: bool
+) -> Node:
+    checks.present(inputs, source.columns)
+    name = name_of(checks.function("predicate", predicate))
+    step = Keep(f"filter({name})", predicate, workers, batched, python)
+    step.inputs = inputs
+    return Sifting("filter", source, step, inputs, function=name, input_columns=inputs)

@@ -1,0 +1,184 @@
+"""`map` and `map_rows`: users' functions, row by row or on many rows at once."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from pipeflow import checks
+from pipeflow.columns.base import Column, Form
+from pipeflow.columns.build import from_batch, from_cells, normalise
+from pipeflow.columns.chunk import Chunk
+from pipeflow.columns.rows import as_dicts, from_rows, named_column, names_in
+from pipeflow.engine.node import Node
+from pipeflow.engine.step import Step, Task
+from pipeflow.ops.kernels import Kernels
+from pipeflow.ops.stepwise import Owing, Sifting, name_of
+from pipeflow.ops.wiring import Wiring, check_count, replaced
+from pipeflow.transforms.base import Transform, flatten
+from pipeflow.workers.choice import Place, Workers
+
+_NO_RNG = "pf.rng() belongs to one row, so a function with batched=True cannot use it; map row by row instead"
+
+
+class UserStep(Step):
+    """What the steps that call a user's function on cells have in common."""
+
+    calls_user = True
+
+    def __init__(
+        self, label: str, function: Any, workers: Workers | None, batched: bool, as_python: bool, skip: bool = False
+    ) -> None:
+        self.label, self.function, self.place = label, function, workers or Place.CALLER
+        self.batched, self.skip = checks.flag("batched", batched), skip
+        self.form = Form.PYTHON if checks.flag("as_python", as_python) else Form.FUNCTION
+
+    def apply(self, chunk: Chunk, task: Task) -> Chunk:
+        if self.batched:
+            return task.call_on_many(self.call_on_many, chunk, _NO_RNG, self.skip)
+        chunk, results = task.call_each(self.function, chunk, self.arguments(chunk), self.skip)
+        return task.on_rows(chunk, lambda part, start: self.store(part, results[start : start + part.rows]), self.skip)
+
+    def arguments(self, chunk: Chunk) -> Any:
+        raise NotImplementedError
+
+    def store(self, chunk: Chunk, results: list[Any]) -> Chunk:
+        raise NotImplementedError
+
+    def call_on_many(self, chunk: Chunk) -> Chunk:
+        raise NotImplementedError
+
+    def many(self, column: Column) -> Any:
+        """A copy, so that the rows can be tried again if the function changes them and then fails."""
+        return column.copy().whole(self.form)
+
+
+def rows_returned(value: Any, chunk: Chunk) -> Column:
+    column = from_batch(value)
+    if len(column) != chunk.rows:
+        raise ValueError(f"a function with batched=True got {chunk.rows} rows and returned {len(column)}")
+    return column.copy()
+
+
+class InTurn:
+    """Several callables as one."""
+
+    def __init__(self, functions: Sequence[Callable[..., Any]], between: Callable[[Any], Any]) -> None:
+        self.functions, self.between = functions, between
+
+    def __call__(self, *cells: Any) -> Any:
+        result = self.functions[0](*cells)
+        for function in self.functions[1:]:
+            result = function(*map(self.between, _cells_in(result)))
+        return result
+
+
+def _cells_in(result: Any) -> tuple[Any, ...]:
+    return result if type(result) is tuple else (result,)
+
+
+def _unchanged(cell: Any) -> Any:
+    return cell
+
+
+class MapCells(UserStep):
+    wiring: Wiring
+
+    def wired(self, wiring: Wiring) -> "MapCells":
+        self.wiring = wiring
+        self.writes = self.touches = wiring.touched()
+        return self
+
+    def arguments(self, chunk: Chunk) -> Any:
+        return zip(*(column.cells(self.form) for column in self.wiring.read(chunk.columns)), strict=True)
+
+    def store(self, chunk: Chunk, results: list[Any]) -> Chunk:
+        names = self.wiring.output_names(chunk.columns)
+        fields: list[Sequence[Any]] = [results]
+        kinds = set(map(type, results))
+        if tuple in kinds or (names and len(names) > 1):
+            rows = results if all(issubclass(kind, tuple) for kind in kinds) else list(map(_cells_in, results))
+            for count in set(map(len, rows)) if names else ():
+                check_count(count, names or ())
+            fields = list(zip(*rows, strict=True))
+        columns = list(map(named_column, names, fields) if names else map(from_cells, fields))
+        return chunk.holding(self.wiring.write(chunk.columns, columns))
+
+    def call_on_many(self, chunk: Chunk) -> Chunk:
+        result = self.function(*map(self.many, self.wiring.read(chunk.columns)))
+        columns = [rows_returned(value, chunk) for value in _cells_in(result)]
+        return chunk.holding(self.wiring.write(chunk.columns, columns))
+
+
+class MapRows(UserStep):
+    names_columns = True
+
+    def arguments(self, chunk: Chunk) -> Any:
+        return zip(as_dicts(chunk.columns, self.form))
+
+    def store(self, chunk: Chunk, results: list[Any]) -> Chunk:
+        _check_dict(results[0])
+        return chunk.holding(from_rows(results, None))
+
+    def call_on_many(self, chunk: Chunk) -> Chunk:
+        result = self.function({str(name): self.many(column) for name, column in chunk.columns.items()})
+        _check_dict(result)
+        return chunk.holding({name: rows_returned(result[name], chunk) for name in names_in(result)})
+
+
+def _check_dict(result: Any) -> None:
+    if not isinstance(result, Mapping):
+        raise TypeError(f"the function of map_rows must return a dict, not {type(result).__name__}")
+
+
+def _skips(on_error: str) -> bool:
+    return checks.choice("on_error", on_error, ("raise", "skip")) == "skip"
+
+
+def map_rows(
+    source: Node, function: Any, workers: Workers | None, batched: bool, on_error: str, as_python: bool
+) -> Node:
+    skip, name = _skips(on_error), name_of(checks.function("function", function))
+    step = MapRows(f"map_rows({name})", function, workers, batched, as_python, skip)
+    node = (Sifting if skip else Owing)("map_rows", source, step, None, function=name, **_options(batched, skip))
+    node.columns = None
+    return node
+
+
+def _options(batched: bool, skip: bool) -> dict[str, Any]:
+    return {"batched": batched or None, "on_error": "skip" if skip else None}
+
+
+def map_cells(
+    source: Node,
+    operations: Any,
+    inputs: tuple[str, ...] | None,
+    outputs: tuple[str, ...] | None,
+    workers: Workers | None,
+    batched: bool,
+    on_error: str,
+    as_python: bool,
+) -> Node:
+    """One node for each run of built-in transforms, and one for each run of other callables."""
+    listed = flatten(operations if isinstance(operations, list | tuple) else [operations])
+    if not listed:
+        raise ValueError("operations is empty; give a callable or a list of them")
+    checks.present(inputs, source.columns)
+    inputs = inputs or (source.columns and source.columns[:1])
+    runs = [list(run) for _, run in itertools.groupby(listed, lambda item: isinstance(item, Transform))]
+    skip, node = _skips(on_error), source
+    for run in runs:
+        wiring = Wiring(inputs, outputs, first=run is runs[0], last=run is runs[-1])
+        names = ", ".join(name_of(checks.function("each of operations", item)) for item in run)
+        step: Step
+        if built_in := isinstance(run[0], Transform):
+            step = Kernels.of(f"map({names})", run, wiring, workers, source.batched, skip)
+        else:
+            function = run[0] if len(run) == 1 else InTurn(run, _unchanged if as_python or batched else normalise)
+            step = MapCells(f"map({names})", function, workers, batched, as_python, skip).wired(wiring)
+        shown: dict[str, Any] = {"operations": run} if built_in else {"function": names}
+        shown |= {"input_columns": inputs, "output_columns": outputs if wiring.last else None}
+        node = (Sifting if skip else Owing)("map", node, step, inputs, **shown, **_options(batched, skip))
+        node.augmented |= built_in and any(transform.random for transform in run)
+    if source.columns and inputs and outputs:
+        node.columns = tuple(replaced(dict.fromkeys(source.columns), inputs, [(name, None) for name in outputs]))
+    return node
