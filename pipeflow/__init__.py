@@ -1,0 +1,35 @@
+"""Chainable datasets that feed PyTorch training.
+
+>>> data = pf.NumpySlicesDataset({"x": np.arange(6)}).map(lambda x: x * 2).batch(3)
+>>> [batch["x"].tolist() for batch in data]
+[[0, 2, 4], [6, 8, 10]]
+"""
+
+from pipeflow import config, text, transforms, vision
+from pipeflow.dataset import Dataset, mix, zip
+from pipeflow.delivery.iterator import DatasetIterator
+from pipeflow.errors import PipeflowWarning, WorkerError
+from pipeflow.ops.collate import BatchInfo
+from pipeflow.randomness.current import rng
+from pipeflow.sources.files import CSVDataset, JSONDataset, ParquetDataset, TarDataset, TextFileDataset
+from pipeflow.sources.generator import GeneratorDataset
+from pipeflow.sources.images import Cifar10Dataset, ImageFolderDataset, MnistDataset
+from pipeflow.sources.memory import ArrowDataset, NumpySlicesDataset, RangeDataset
+from pipeflow.sources.samplers import (
+    DistributedSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    SubsetSampler,
+    WeightedRandomSampler,
+)
+from pipeflow.workers.local import per_worker
+
+__all__ = [
+    "ArrowDataset", "BatchInfo", "CSVDataset", "Cifar10Dataset", "Dataset", "DatasetIterator", "DistributedSampler",
+    "GeneratorDataset", "ImageFolderDataset", "JSONDataset", "MnistDataset", "NumpySlicesDataset", "ParquetDataset",
+    "PipeflowWarning", "RandomSampler", "RangeDataset", "Sampler", "SequentialSampler", "SubsetRandomSampler",
+    "SubsetSampler", "TarDataset", "TextFileDataset", "WeightedRandomSampler", "WorkerError", "config", "mix",
+    "per_worker", "rng", "text", "transforms", "vision", "zip",
+]  # fmt: skip

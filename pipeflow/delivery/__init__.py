@@ -1,0 +1,1 @@
+"""Iterators: epochs, tensors, devices, saved states, statistics and the adapter for trainers."""

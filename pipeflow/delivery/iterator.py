@@ -1,0 +1,279 @@
+"""The iterator that training loops use."""
+
+import dataclasses
+import operator
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Generic, Self, TypedDict, TypeVar
+
+from pipeflow import checks, progress
+from pipeflow.columns.base import Form
+from pipeflow.columns.chunk import START, Chunk, Position
+from pipeflow.columns.rows import as_dicts, as_tuples
+from pipeflow.delivery import device as devices
+from pipeflow.delivery import state as states
+from pipeflow.delivery.device import Parcel
+from pipeflow.delivery.passes import Passes
+from pipeflow.delivery.stats import Clock, Stats, summarise
+from pipeflow.engine.force import force
+from pipeflow.engine.meter import Meter
+from pipeflow.engine.node import Context, Graph, Node
+from pipeflow.engine.run import Run
+from pipeflow.ops import ranks
+from pipeflow.ops.shard import Shard
+
+T = TypeVar("T")
+_ITEMS_AT_ONCE = 256  # more live objects than this would only make work for the garbage collector
+
+
+class IteratorOptions(TypedDict, total=False):
+    """The keywords of `create_dict_iterator`, for the methods that pass them on."""
+
+    device: Any
+    pin_memory: bool
+    seed: int | None
+    timeout: float | None
+    worker_init_fn: Callable[[int], Any] | None
+    executor: Any
+    progress: bool
+    do_copy: bool
+
+
+@dataclasses.dataclass
+class Options:
+    output_numpy: bool = False
+    device: Any = None
+    pin_memory: bool = False
+    seed: int | None = None
+    timeout: float | None = None
+    worker_init_fn: Callable[[int], Any] | None = None
+    executor: Any = None
+    progress: bool = False
+    do_copy: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("output_numpy", "pin_memory", "progress"):
+            checks.flag(name, getattr(self, name))
+        if self.output_numpy and (self.device is not None or self.pin_memory):
+            raise ValueError("device and pin_memory are for tensors, so they cannot be combined with output_numpy")
+        if self.executor is not None and not hasattr(self.executor, "submit"):
+            raise TypeError(f"executor must be a Dask Client or a concurrent.futures.Executor, not {self.executor!r}")
+        if self.worker_init_fn is not None:
+            checks.function("worker_init_fn", self.worker_init_fn)
+        self.seed = checks.optional_integer("seed", self.seed, 0)
+        self.timeout = None if self.timeout is None else checks.number("timeout", self.timeout) or None
+        self.device = None if self.device is None else devices.parse_device(self.device)
+        self.pin_memory = devices.can_pin() if self.pin_memory else getattr(self.device, "type", None) == "cuda"
+
+    @property
+    def form(self) -> Form:
+        return Form.NUMPY if self.output_numpy else Form.PINNED if self.pin_memory else Form.TORCH
+
+
+class DatasetIterator(Generic[T]):
+    """What `create_dict_iterator` and `create_tuple_iterator` return. Each `for` loop over it is one epoch.
+
+    >>> with pf.RangeDataset(4).batch(2).create_dict_iterator(num_epochs=2) as batches:
+    ...     [[batch["index"].tolist() for batch in batches] for _ in range(3)]
+    [[[0, 1], [2, 3]], [[0, 1], [2, 3]], []]
+    """
+
+    def __init__(self, node: Node, passes: Passes, tuples: bool, num_epochs: int, options: Options) -> None:
+        if checks.integer("num_epochs", num_epochs, -1) == 0:
+            raise ValueError("num_epochs must be at least 1, or -1 for no limit")
+        self._graph, self._passes, self._num_epochs, self._options = Graph(node), passes, num_epochs, options
+        self._unpack = as_tuples if tuples else as_dicts
+        self._seed, self._loops_done, self._closed = options.seed, 0, False
+        self._meter, self._clock = Meter(), Clock()
+        self._epoch: int | None = None  # the one under way, or chosen to be next
+        self._claimed = False
+        self._position = START
+        self._parcels: Iterator[Parcel] | None = None
+        self._stop: Callable[[], Any] = lambda: None
+        self._clear_parcel()
+
+    def _clear_parcel(self) -> None:
+        self._chunk: Chunk | None = None
+        self._undelivered: Iterator[T] = iter(())
+        self._ready: Iterator[T] = self._undelivered
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        for item in self._ready:
+            return item
+        if self._closed or self._loops_done == self._num_epochs:
+            raise StopIteration
+        self._clock.start()
+        try:
+            parcel = next(self._parcels or self._start(), None)
+        except BaseException:
+            self._pause()  # the next call tries again from the last batch delivered, so that no row is lost
+            raise
+        finally:
+            self._clock.stop(ended=False)
+        if parcel is None:
+            self._go_to(None, START)
+            self._loops_done += 1
+            raise StopIteration
+        self._chunk, self._undelivered = parcel.chunk.holding({}), iter(parcel.items)
+        self._ready = map(parcel.finish, self._undelivered) if parcel.finish else self._undelivered
+        return next(self._ready)
+
+    def _start(self) -> Iterator[Parcel]:
+        options, retrying = self._options, self._claimed
+        if self._epoch is None or not self._claimed:
+            self._epoch, self._claimed = self._passes.claim(self._epoch), True
+        run = Run(self._graph, self._own_seed(), self._epoch, pin=options.pin_memory, meter=self._meter)
+        run.timeout, run.worker_init_fn, run.executor = options.timeout, options.worker_init_fn, options.executor
+        self._stop = weakref.finalize(self, run.close)
+        context = Context.of(run)
+        chunks = _across_ranks(
+            force(self._graph.root.open(context, self._position), run, pin=run.pin), context, retrying
+        )
+        parcels = _parcels(chunks, self._unpack, options.form)
+        if options.device is not None:
+            parcels = devices.moved(parcels, options.device)
+        elif options.pin_memory:
+            parcels = devices.pinned(parcels)
+        if options.progress:
+            parcels = _with_bar(
+                parcels, run.epoch, self._graph.root.length(context) if self._position == START else None
+            )
+        self._parcels = run.owning(parcels)
+        return self._parcels
+
+    def _own_seed(self) -> int:
+        return self._passes.seed_for(self._graph) if self._seed is None else self._seed
+
+    def _delivered(self) -> Position:
+        if self._chunk is None:
+            return self._position
+        return self._chunk.position_after(len(self._chunk) - operator.length_hint(self._undelivered))
+
+    def _pause(self) -> None:
+        self._position, self._parcels = self._delivered(), None
+        self._clear_parcel()
+        self._clock.stop(ended=True)
+        self._stop()
+
+    def _go_to(self, epoch: int | None, position: Position) -> None:
+        self._pause()
+        self._epoch, self._claimed, self._position = epoch, False, position
+
+    def set_epoch(self, epoch: int) -> None:
+        """Start this epoch afresh at the next `next()`.
+
+        >>> rows = pf.RangeDataset(50).shuffle().batch(50).create_dict_iterator()
+        >>> first = next(rows)["index"]
+        >>> rows.set_epoch(0)
+        >>> bool((next(rows)["index"] == first).all())
+        True
+        """
+        self._go_to(checks.integer("epoch", epoch, 0), START)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A small JSON object that marks the last batch delivered.
+
+        >>> data = pf.RangeDataset(6).batch(2)
+        >>> batches = data.create_dict_iterator()
+        >>> _ = next(batches)
+        >>> resumed = data.create_dict_iterator()
+        >>> resumed.load_state_dict(batches.state_dict())
+        >>> [batch["index"].tolist() for batch in resumed]
+        [[2, 3], [4, 5]]
+        """
+        epoch = self._passes.next_epoch if self._epoch is None else self._epoch
+        state = states.State(self._own_seed(), epoch, self._delivered(), self._loops_done)
+        return states.encode(state, Context.of(Run(self._graph)))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a state, with its seed and epoch. The graph must be the same; its workers need not be.
+
+        >>> batches = pf.RangeDataset(6).batch(2).create_dict_iterator()
+        >>> batches.load_state_dict(batches.state_dict())
+        """
+        seed, epoch, (anchor, skip), loops_done = states.decode(state, Context.of(Run(self._graph)))
+        self._go_to(epoch, (anchor, skip))
+        self._passes.adopt(seed, epoch)
+        self._seed, self._closed = seed, False
+        if self._num_epochs > 1:  # an iterator for a single pass is made anew for each
+            self._loops_done = min(loops_done, self._num_epochs)
+
+    def stats(self) -> Stats:
+        """Print where the time went, step by step, and return the figures.
+
+        >>> batches = pf.RangeDataset(100).batch(10).create_dict_iterator()
+        >>> _ = list(batches)
+        >>> figures = batches.stats()  # doctest: +ELLIPSIS
+        step...
+        >>> figures.steps[0].rows
+        100
+        """
+        stats = summarise(self._graph, self._meter, self._clock)
+        print(stats)
+        return stats
+
+    def __len__(self) -> int:
+        return required_length(self._passes, self._graph.root)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        """Stop all work. Later loops are empty, and `state_dict` and `stats` still answer.
+
+        >>> batches = pf.RangeDataset(6).create_dict_iterator()
+        >>> batches.close()
+        >>> list(batches)
+        []
+        """
+        self._pause()
+        self._closed = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def required_length(passes: Passes, node: Node) -> int:
+    length = passes.length(node)
+    if length is None:
+        advice = "it repeats for ever" if node.endless else "get_dataset_size() counts it, and cache() keeps the count"
+        raise TypeError(f"this dataset's length is not known without reading it: {advice}")
+    return length
+
+
+def _across_ranks(chunks: Iterator[Chunk], context: Context, retrying: bool) -> Iterator[Chunk]:
+    shards, group = [node for node in context.run.graph.nodes if isinstance(node, Shard)], ranks.distributed()
+    together = [s for s in shards if group and s.size_and_rank(context)[0] == group.get_world_size() > 1]
+    for shard in shards:
+        if shard.needs_agreement(context) and shard not in together:
+            raise ValueError(
+                'after this shard the ranks cannot tell alone which ends first, so uneven="drop" needs a '
+                'torch.distributed group of them all; put shard last, or give uneven="keep"'
+            )
+    if any(shard.needs_agreement(context) for shard in together):
+        chunks = ranks.until_any_rank_ends(chunks)
+    return ranks.Agreement(states.describe_pass(context)).watch(chunks) if together and not retrying else chunks
+
+
+def _parcels(chunks: Iterator[Chunk], unpack: Callable[..., list[Any]], form: Form) -> Iterator[Parcel]:
+    for chunk in chunks:
+        for start in range(0, len(chunk), _ITEMS_AT_ONCE):
+            part = chunk.slice(start, start + _ITEMS_AT_ONCE)
+            yield Parcel(part, unpack(part.columns, form))
+
+
+def _with_bar(parcels: Iterator[Parcel], epoch: int, total: int | None) -> Iterator[Parcel]:
+    with progress.bar(desc=f"epoch {epoch}", total=total) as bar:
+        for parcel in parcels:
+
+            def count(item: Any, finish: Callable[[Any], Any] | None = parcel.finish) -> Any:
+                bar.update()
+                return finish(item) if finish else item
+
+            yield parcel._replace(finish=count)

@@ -1,0 +1,1 @@
+"""The public constructors and samplers: arguments in, nodes out."""

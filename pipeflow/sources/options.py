@@ -1,0 +1,69 @@
+"""The keywords that every source takes, as the steps that they stand for."""
+
+from collections.abc import Iterable
+from typing import Any, TypedDict
+
+import numpy as np
+
+from pipeflow import checks
+from pipeflow.columns.build import is_tensor
+from pipeflow.dataset import NEEDS_INDEX
+from pipeflow.engine.node import Node
+from pipeflow.ops.sample import Sample, UserSample
+from pipeflow.ops.shard import LENIENT, shard
+from pipeflow.ops.shuffle import Shuffle
+from pipeflow.ops.take import Take
+from pipeflow.sources.samplers import BuiltIn, DistributedSampler, Sampler, SubsetSampler
+from pipeflow.workers.choice import Workers, requested
+
+
+class SourceOptions(TypedDict, total=False):
+    num_samples: int | None
+    shuffle: bool | None
+    sampler: Iterable[int] | None
+    num_shards: int | None
+    shard_id: int | None
+    num_parallel_workers: int | None
+
+
+def threads_in(options: SourceOptions) -> Workers | None:
+    return requested(options.get("num_parallel_workers"))
+
+
+def with_options(node: Node, options: SourceOptions) -> Node:
+    for name in options:
+        checks.choice(f"a keyword of {node.name}", name, SourceOptions.__annotations__)
+    threads_in(options)
+    sampler, size, rank = options.get("sampler"), options.get("num_shards"), options.get("shard_id")
+    shuffle = checks.flag("shuffle", options.get("shuffle") or False)
+    limits = [checks.optional_integer("num_samples", options.get("num_samples"))]
+    if sampler is not None and not node.indexed:
+        raise TypeError(f"a sampler {NEEDS_INDEX}")
+    if sampler is not None and shuffle:
+        raise ValueError("a sampler decides the order, so it cannot be combined with shuffle=True")
+    if isinstance(sampler, DistributedSampler):
+        if size is not None or rank is not None:
+            raise ValueError("DistributedSampler shards already, so it cannot be combined with num_shards")
+        shuffle, size, rank = sampler.shuffle, sampler.num_shards, sampler.shard_id
+    elif sampler is not None:
+        node = _sampled(node, sampler)
+    if isinstance(sampler, Sampler) and not isinstance(node, Sample):
+        limits.append(sampler.num_samples)
+    if shuffle and node.indexed:
+        node, shuffle = Shuffle(node, None, None, True), False
+    if size is not None or rank is not None:
+        node = shard(node, size, rank, LENIENT)
+    if shuffle:  # after the shard, so that a rank reads only its own files
+        node = Shuffle(node, None, None, True)
+    limit = min(filter(None, limits), default=None)
+    return node if limit is None else Take(node, limit)
+
+
+def _sampled(node: Node, sampler: Any) -> Node:
+    if isinstance(sampler, list | tuple | range | np.ndarray) or is_tensor(sampler):
+        sampler = SubsetSampler(sampler)
+    if isinstance(sampler, BuiltIn) and type(sampler).__iter__ is Sampler.__iter__:
+        return Sample(node, sampler)
+    if not isinstance(sampler, Iterable):
+        raise TypeError(f"sampler must be a Sampler or an iterable of row numbers, not {sampler!r}")
+    return UserSample(node, sampler)
