@@ -105,7 +105,9 @@ class Ragged(Column):
         if self.exclusive:
             return self.values.slice(int(self.starts[0]), int(self.starts[-1] + self.lengths[-1]))
         if isinstance(self.values, Dense) and self.lengths.sum() > LONG_ROW * len(self):
-            return Dense(np.concatenate(self.views(self.values.array)))
+            values = self.values.array
+            joined = memory.empty((int(self.lengths.sum()), *values.shape[1:]), values.dtype)
+            return Dense(np.concatenate(self.views(values), out=joined))
         return self.values.take(spans(self.starts, self.lengths))
 
     def views(self, values: Array) -> list[Array]:
@@ -114,7 +116,7 @@ class Ragged(Column):
 
     def cells(self, form: Form) -> list[Any]:
         values = self.flat()
-        if form is Form.FUNCTION and (text := getattr(values, "as_text_array", lambda: None)()) is not None:
+        if form is Form.FUNCTION and (text := values.as_text_array()) is not None:
             values = Dense(text)
         return values.runs(offsets_of(self.lengths).tolist(), form)
 

@@ -2,7 +2,6 @@
 
 import enum
 import itertools
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -26,7 +25,7 @@ class Form(enum.Enum):
     PINNED = enum.auto()
 
 
-class Column(ABC):
+class Column:  # not an ABC, whose isinstance is several times slower
     """One cell for each row.
 
     Cells that leave a column are the receiver's to change. So memory that belongs to a source is either read-only
@@ -35,26 +34,26 @@ class Column(ABC):
 
     __slots__ = ()
 
-    @abstractmethod
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        raise NotImplementedError
 
-    @abstractmethod
-    def take(self, indices: Array) -> "Column": ...
+    def take(self, indices: Array) -> "Column":
+        raise NotImplementedError
 
-    @abstractmethod
-    def slice(self, start: int, stop: int) -> "Column": ...
+    def slice(self, start: int, stop: int) -> "Column":
+        raise NotImplementedError
 
-    @abstractmethod
-    def cells(self, form: Form) -> list[Any]: ...
+    def cells(self, form: Form) -> list[Any]:
+        raise NotImplementedError
 
-    @abstractmethod
     def row_bytes(self) -> Array:
         """The size of each cell's data, which must not depend on how the rows were cut into chunks."""
+        raise NotImplementedError
 
     @classmethod
-    @abstractmethod
     def join(cls, parts: Sequence[Self], concat: Concat) -> "Column | None":
         """The parts as one column, or None if they are too unlike. `concat` joins columns of any kinds."""
+        raise NotImplementedError
 
     def nbytes(self) -> int:
         return int(self.row_bytes().sum())
@@ -72,6 +71,10 @@ class Column(ABC):
 
     def shapes(self) -> Array | None:
         """The shape of each cell, as a matrix, if all are arrays with the same number of axes."""
+        return None
+
+    def as_text_array(self) -> Array | None:
+        """An array of `str` objects, if every cell is one."""
         return None
 
     def nulls(self) -> Array:
@@ -95,13 +98,13 @@ def export(arrays: list[Array], dtype: np.dtype[Any], form: Form) -> list[Any]:
 
 def offsets_of(lengths: Array) -> Array:
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    lengths.cumsum(out=offsets[1:])
     return offsets
 
 
 def spans(starts: Array, lengths: Array) -> Array:
     """`range(start, start + length)` for each pair, joined."""
     offsets = offsets_of(lengths)
-    indices: Array = np.repeat(starts - offsets[:-1], lengths)
+    indices: Array = (starts - offsets[:-1]).repeat(lengths)
     indices += np.arange(len(indices))
     return indices

@@ -4,6 +4,7 @@ No cell's value or dtype depends on its neighbours here: unlike cells stay apart
 needs them in one array. Only nulls and empty lists take their type from the cells around them.
 """
 
+import contextlib
 import datetime
 import itertools
 import operator
@@ -88,8 +89,15 @@ def _from_one_kind(cells: Sequence[Any], kind: type) -> Column | None:
 
 def _from_arrays(cells: Sequence[Array]) -> Column | None:
     first = cells[0]
-    if len(set(map(_dtype, cells))) > 1 or first.dtype.kind not in NUMERIC + "Mm" or not first.dtype.isnative:
+    if (
+        operator.countOf(map(_dtype, cells), first.dtype) < len(cells)
+        or first.dtype.kind not in NUMERIC + "Mm"
+        or not first.dtype.isnative
+    ):
         return None
+    if 0 < first.nbytes < 1024 and first.shape == cells[-1].shape == cells[len(cells) // 2].shape:
+        with contextlib.suppress(ValueError):  # NumPy compares the other shapes faster than we could
+            return Dense(np.array(cells, first.dtype))
     shapes = set(map(_shape, cells))
     if len(set(map(len, shapes))) > 1:
         return None

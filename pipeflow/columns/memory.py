@@ -5,11 +5,12 @@ import threading
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 
-_WORTH_PINNING = 2**16
+_WORTH_PINNING, _WORTH_POOLING = 2**16, 2**17
 
 
 class _Thread(threading.local):
@@ -20,15 +21,20 @@ thread = _Thread()
 
 
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """An array that may end up in a batch: page-locked, if this thread is making batches for a GPU."""
-    if thread.pinning:
-        dtype = np.dtype(dtype)
-        size = math.prod(shape) * dtype.itemsize
-        if size >= _WORTH_PINNING and dtype.kind in "biufc":
-            import torch
+    """An array that may end up in a batch: page-locked, if this thread is making batches for a GPU.
 
-            return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy().view(dtype).reshape(shape)
-    return np.empty(shape, dtype)
+    A large one comes from Arrow's pool, which reuses freed memory. Fresh pages from the system cost more than
+    filling them does.
+    """
+    dtype = np.dtype(dtype)
+    size = math.prod(shape) * dtype.itemsize
+    if size < _WORTH_PINNING or dtype.kind not in "biufc":
+        return np.empty(shape, dtype)
+    if thread.pinning:
+        import torch
+
+        return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy().view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, pa.allocate_buffer(size)) if size >= _WORTH_POOLING else np.empty(shape, dtype)
 
 
 def copy(array: Array) -> Array:
@@ -40,9 +46,9 @@ def copy(array: Array) -> Array:
 def gather(array: Array, indices: Array) -> Array:
     if not array.flags.c_contiguous or not array.flags.aligned:  # `take` would first copy the whole source
         return np.ascontiguousarray(array[indices])
-    if thread.pinning:
-        return array.take(indices, 0, empty((len(indices), *array.shape[1:]), array.dtype), "clip")
-    return array.take(indices, 0)
+    if len(indices) * array.strides[0] < _WORTH_PINNING:
+        return array.take(indices, 0)
+    return array.take(indices, 0, empty((len(indices), *array.shape[1:]), array.dtype), "clip")  # "raise" copies twice
 
 
 def pinned_tensor(array: Array) -> Any:

@@ -1,5 +1,7 @@
 """Copying rows of unequal shape into padded batches."""
 
+import functools
+import itertools
 import math
 from typing import Any
 
@@ -7,14 +9,17 @@ import numpy as np
 
 from pipeflow.columns import memory
 from pipeflow.columns.arrays import LONG_ROW, Arrays, Dense, Ragged, array_views
-from pipeflow.columns.base import Column, offsets_of
+from pipeflow.columns.base import Column, offsets_of, spans
 from pipeflow.columns.memory import Array
+
+
+_MANY_ROWS, _WIDEST = 24, 4096
 
 
 def text_as_arrays(column: Column) -> Column:
     """Lists of strings as arrays of objects, which pad like numbers."""
-    if isinstance(column, Ragged) and hasattr(values := column.flat(), "as_text_array"):
-        text = values.as_text_array()
+    if isinstance(column, Ragged) and not isinstance(column.values, Dense):
+        text = column.flat().as_text_array()
         return column if text is None else Ragged.of(Dense(text), column.lengths)
     return column
 
@@ -33,10 +38,12 @@ def pad(column: Column, sizes: Array, shapes: Array, value: Any, left: bool) -> 
     if isinstance(column, Dense):
         column = column.as_ragged()
     if isinstance(column, Ragged) and isinstance(column.values, Dense):
-        values = column.values.array
+        values, widths = column.values.array, shapes[:, 0]
+        if _suits_windows(column, values, sizes, widths):
+            return _pad_by_windows(column, values, sizes, widths, value, left)
         short = column.lengths.sum() * math.prod(values.shape[1:]) < LONG_ROW * len(column)
         if short and (shapes[:, 1:] == values.shape[1:]).all():
-            return _pad_short_rows(column, values, sizes, shapes[:, 0], value, left)
+            return _pad_short_rows(column, values, sizes, widths, value, left)
     views = array_views(column) or []
     batches = []
     for start, size, shape in zip(offsets_of(sizes).tolist(), sizes.tolist(), shapes.tolist(), strict=False):
@@ -53,18 +60,56 @@ def pad(column: Column, sizes: Array, shapes: Array, value: Any, left: bool) -> 
     return batches
 
 
+def _suits_windows(column: Ragged, values: Array, sizes: Array, widths: Array) -> bool:
+    """Rows that lie in order are cheaper to scatter than to mask, if most of a batch is padding."""
+    if values.ndim > 1 or values.dtype.kind not in "biuf" or values.itemsize > 8 or not values.flags.c_contiguous:
+        return False
+    if len(column) < _MANY_ROWS * len(sizes) or not 0 < widths.min() <= widths.max() <= min(len(values), _WIDEST):
+        return False
+    return bool(widths @ sizes < (3 if column.exclusive else 8) * column.lengths.sum())
+
+
+def _pad_by_windows(column: Ragged, values: Array, sizes: Array, widths: Array, value: Any, left: bool) -> list[Array]:
+    """Copies a full width of values for each row, and then masks those that belong to its neighbours.
+
+    Both are one `memcpy` for each row, where an index for each value would take two to three times as long.
+    """
+    bits, row_widths = values.view(f"u{values.itemsize}"), widths.repeat(sizes)
+    fill, edge = np.asarray(value, values.dtype).view(bits.dtype)[()], _edge(bits.dtype, left)
+    wanted = column.starts + column.lengths - row_widths if left else column.starts
+    firsts = np.minimum(np.maximum(wanted, 0), len(values) - row_widths)
+    edges = _WIDEST - (row_widths - column.lengths if left else column.lengths)
+    batches, bounds = [], offsets_of(sizes)
+    for (start, stop), width in zip(itertools.pairwise(bounds.tolist()), widths.tolist(), strict=True):
+        batch, mask = _windows(bits, width)[firsts[start:stop]], _windows(edge, width)[edges[start:stop]]
+        batch &= mask
+        if fill:
+            batch |= np.bitwise_and(np.invert(mask, out=mask), fill, out=mask)
+        batches.append(batch.view(values.dtype))
+    for row in np.flatnonzero(firsts != wanted).tolist():  # its window would reach past an end of the values
+        number, start, length = int(bounds.searchsorted(row, "right")) - 1, column.starts[row], column.lengths[row]
+        target = batches[number][row - bounds[number]]
+        target[len(target) - length if left else 0 :][:length] = values[start : start + length]
+    return batches
+
+
+@functools.cache
+def _edge(dtype: np.dtype[Any], left: bool) -> Array:
+    """All bits set on the side of the data, and none on the other."""
+    return np.repeat(np.array([0, np.iinfo(dtype).max][:: 1 if left else -1], dtype), _WIDEST)
+
+
+def _windows(values: Array, width: int) -> Array:
+    return np.ndarray((len(values) - width + 1, width), values.dtype, values.data, 0, (values.itemsize,) * 2)
+
+
 def _pad_short_rows(column: Ragged, values: Array, sizes: Array, widths: Array, value: Any, left: bool) -> list[Array]:
     """All batches in one block, by one gather and one scatter."""
-    lengths, row_widths = column.lengths, np.repeat(widths, sizes)
-    slots, packed = offsets_of(row_widths), offsets_of(lengths)
+    slots, flat = offsets_of(widths.repeat(sizes)), column.flat()
+    assert isinstance(flat, Dense)
     block = memory.empty((int(slots[-1]), *values.shape[1:]), values.dtype)
     block.fill(value)
-    counting = np.arange(packed[-1])
-    sources = np.repeat(column.starts - packed[:-1], lengths)
-    sources += counting
-    targets = np.repeat((slots[1:] - lengths if left else slots[:-1]) - packed[:-1], lengths)
-    targets += counting
-    block[targets] = memory.gather(values, sources)
+    block[spans(slots[1:] - column.lengths if left else slots[:-1], column.lengths)] = flat.array
     return _cut(block, sizes, widths)
 
 

@@ -44,13 +44,18 @@ def from_rows(rows: Sequence[Any], names: Sequence[str] | None) -> dict[str, Col
         if set(map(len, rows)) != {len(columns)}:
             count = next(len(row) for row in rows if len(row) != len(columns))
             raise ValueError(f"a row has {count} cells, but the columns are {list(columns)}; see column_names")
-        fields = list(zip(*rows, strict=True))
+        fields = transposed(rows)
     elif len(columns) == 1 and not any(issubclass(kind, Mapping | tuple) for kind in kinds):
         fields = [rows]
     else:
         found = " and ".join(sorted(kind.__name__ for kind in kinds))
         raise TypeError(f"rows for the columns {list(columns)} must be all tuples or all dicts, not {found}")
     return {name: named_column(name, field) for name, field in zip(columns, fields, strict=True)}
+
+
+def transposed(rows: Sequence[Any]) -> list[Sequence[Any]]:
+    """`zip(*rows)` would make an iterator for each row, and wake the garbage collector."""
+    return [[row[index] for row in rows] for index in range(len(rows[0]))]
 
 
 def _from_mappings(rows: Sequence[Any], names: Sequence[str], exactly: bool) -> list[Sequence[Any]]:

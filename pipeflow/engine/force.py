@@ -49,6 +49,7 @@ class _Sizer:
             self.most = tuning.worker_rows if on_workers else tuning.caller_rows
         self.predictable = not on_workers and not any(step.calls_user or step.expands for step in steps)
         self.growth = 2 if on_workers else 8
+        self.most_bytes = tuning.task_bytes * (4 if on_workers else 1)  # handing a task over has a cost of its own
         self.read_bytes = sum(step.row_bytes or 0 for step in steps)
         self.allowed = self.most if self.predictable else 1
         self.result_bytes = 0.0
@@ -57,7 +58,7 @@ class _Sizer:
         for chunk in chunks:
             start, count, row_bytes = 0, len(chunk), self.read_bytes + chunk.nbytes() / chunk.rows
             while start < count:
-                fitting = runs.tuning.task_bytes / max(row_bytes, self.result_bytes, 1)
+                fitting = self.most_bytes / max(row_bytes, self.result_bytes, 1)
                 elements = max(1, int(min(self.allowed, fitting) * count / chunk.rows))
                 yield chunk.slice(start, start + elements)
                 start += elements

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,9 @@ from pipeflow.columns.memory import Array
 from pipeflow.columns.stacking import blamed_row
 from pipeflow.randomness.current import Calls, seed_global_generators
 from pipeflow.workers.choice import Place, Workers
+
+
+Work = Callable[[Chunk, int], Chunk]
 
 
 class Step:
@@ -105,26 +108,27 @@ class Task:
             self.failure = failure
 
     def call_each(
-        self, function: Callable[..., Any], chunk: Chunk, arguments: Iterable[Any], skip: bool = False
+        self, function: Callable[..., Any], chunk: Chunk, arguments: Sequence[Iterable[Any]], skip: bool = False
     ) -> tuple[Chunk, list[Any]]:
-        """Calls a user's function once for each row. Returns the rows that got through, and their results."""
+        """Calls a function with each row's cell of every argument. Returns the rows that got through, and results."""
         results: list[Any] = []
         failed: list[int] = []
-        keep, switch, pending = results.append, self.switch, iter(arguments)
+        switch, single = self.switch, len(arguments) == 1  # Python inlines `function(cell)`, but not `function(*cells)`
+        pending = iter(arguments[0]) if single else zip(*arguments, strict=True)
         with Calls(chunk.keys, self.node_id, results, self.frozen):
             for start, stop in self.seeded_runs(chunk):
                 for cells in itertools.islice(pending, stop - start):
                     if switch.off:
                         raise StoppedError
                     try:
-                        keep(function(*cells))
+                        results.append(function(cells) if single else function(*cells))
                     except Exception as error:
                         earlier = len(self.skipped)
                         self.report(error, chunk.ids[len(results)], skip)
                         if len(self.skipped) == earlier:
                             return _before(chunk, len(results), failed, results)
                         failed.append(len(results))
-                        keep(None)
+                        results.append(None)
         return _before(chunk, chunk.rows, failed, results)
 
     def seeded_runs(self, chunk: Chunk) -> Iterable[tuple[int, int]]:
@@ -136,7 +140,7 @@ class Task:
             seed_global_generators(chunk.ids.item(start, KEY), self.node_id)
             yield start, stop
 
-    def on_rows(self, chunk: Chunk, work: Callable[[Chunk, int], Chunk], skip: bool = False) -> Chunk:
+    def on_rows(self, chunk: Chunk, work: Work, skip: bool = False) -> Chunk:
         """`on_elements` for work that sees rows, also where they are already grouped."""
         if chunk.bounds is None:
             return self.on_elements(chunk, work, skip)
@@ -159,34 +163,34 @@ class Task:
                 break
         return _regrouped(chunk, join(done))
 
-    def on_elements(self, chunk: Chunk, work: Callable[[Chunk, int], Chunk], skip: bool = False) -> Chunk:
+    def on_elements(self, chunk: Chunk, work: Work, skip: bool = False) -> Chunk:
         """Runs `work(part, start of part)` on all at once. If that raises, it finds the culprits by halving."""
         done: list[Chunk] = []
-
-        def attempt(start: int, stop: int) -> bool:
-            part, skipped = chunk.slice(start, stop), len(self.skipped)
-            try:
-                done.append(work(part, start))
-                return True
-            except Exception as caught:
-                error = caught
-            if stop - start > 1:
-                count, middle = len(done), (start + stop) // 2
-                if not (attempt(start, middle) and attempt(middle, stop)):
-                    return False
-                if len(self.skipped) > skipped:
-                    return True
-                del done[count:]  # only the whole fails, so no row is to blame and none may be skipped
-            self.report(error, part.ids[min(blamed_row(error), part.rows - 1)], skip and stop - start == 1)
-            return len(self.skipped) > skipped
-
         if len(chunk):
-            attempt(0, len(chunk))
+            self._attempt(chunk, 0, work, skip, done)
         if not done:
             return chunk.slice(0, 0).ungrouped().holding({name: Blank(0) for name in chunk.columns})
         joined = join(done)
         joined.position = chunk.position
         return joined
+
+    def _attempt(self, part: Chunk, start: int, work: Work, skip: bool, done: list[Chunk]) -> bool:
+        """Whether the elements after these may go on."""
+        count, middle, skipped = len(done), len(part) // 2, len(self.skipped)
+        try:
+            done.append(work(part, start))
+            return True
+        except Exception as caught:
+            error = caught
+        if middle:
+            for first, stop in ((0, middle), (middle, len(part))):
+                if not self._attempt(part.slice(first, stop), start + first, work, skip, done):
+                    return False
+            if len(self.skipped) > skipped:
+                return True
+            del done[count:]  # only the whole fails, so no row is to blame and none may be skipped
+        self.report(error, part.ids[min(blamed_row(error), part.rows - 1)], skip and not middle)
+        return len(self.skipped) > skipped
 
 
 def whole_elements(chunk: Chunk, rows: int) -> Chunk:

@@ -54,7 +54,7 @@ class MeasureLength(Step):
         results = None
         if self.function:
             cells = [chunk.columns[name].copy().cells(Form.FUNCTION) for name in self.names]
-            chunk, results = task.call_each(self.function, chunk, zip(*cells, strict=True))
+            chunk, results = task.call_each(self.function, chunk, cells)
 
         def work(part: Chunk, start: int) -> Chunk:
             lengths = self._lengths(part) if results is None else _numbers(results[start : start + len(part)])

@@ -116,7 +116,7 @@ class MapThenStack(Stack):
         inputs = [_cut(column.cells(Form.FUNCTION), chunk) for column in wiring.read(chunk.columns)]
         infos = [BatchInfo(number, task.epoch) for number in chunk.labels.tolist()]
         batches = chunk.collated({name: Batches.of(rows, sizes_of(chunk)) for name, rows in chunk.columns.items()})
-        batches, results = task.call_each(self.function, batches, zip(*inputs, infos, strict=True))
+        batches, results = task.call_each(self.function, batches, [*inputs, infos])
 
         def work(part: Chunk, start: int) -> Chunk:
             returned = [result if isinstance(result, tuple) else (result,) for result in results[start:][: len(part)]]
@@ -138,7 +138,7 @@ class CallCollate(Step):
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
         unnamed = all(isinstance(name, Positional) for name in chunk.columns)
         rows = (as_tuples if unnamed else as_dicts)(chunk.columns, Form.FUNCTION)
-        batches, results = task.call_each(self.function, chunk.collated({}), zip(_cut(rows, chunk)))
+        batches, results = task.call_each(self.function, chunk.collated({}), [_cut(rows, chunk)])
         results = [tuple(result) if type(result) is list else result for result in results]
         return task.on_elements(
             batches, lambda part, start: part.holding(from_rows(results[start:][: len(part)], None))

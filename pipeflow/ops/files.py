@@ -145,10 +145,10 @@ class StreamedFiles(FileSource):
             for place in range(first, len(shares))
         )
         opened = collections.deque(itertools.islice(readers, ahead))
-        return drop(context.run.owning(self._drain(context, opened, readers)), position[1])
+        return drop(context.run.owning(self._drain(context, opened, readers, ahead)), position[1])
 
     def _drain(
-        self, context: Context, opened: "collections.deque[_ReadAhead]", readers: Iterator["_ReadAhead"]
+        self, context: Context, opened: "collections.deque[_ReadAhead]", readers: Iterator["_ReadAhead"], ahead: int
     ) -> Iterator[Chunk]:
         try:
             while opened:
@@ -158,8 +158,10 @@ class StreamedFiles(FileSource):
                 context.run.meter.add({(context.id_of(self), "busy"): busy})
                 if chunk is None:
                     opened.popleft()
-                    opened.extend(itertools.islice(readers, 1))
-                else:
+                opened.extend(
+                    itertools.islice(readers, ahead + 1 - len(opened))
+                )  # the next piece starts before this ends
+                if chunk is not None:
                     yield chunk
         finally:
             for reader in opened:

@@ -21,8 +21,8 @@ class Keep(UserStep):
         checks.present(self.inputs, chunk.columns)
         return [chunk.columns[name] for name in self.inputs or chunk.columns]
 
-    def arguments(self, chunk: Chunk) -> Any:
-        return zip(*(column.copy().cells(self.form) for column in self._read(chunk)), strict=True)
+    def arguments(self, chunk: Chunk) -> list[list[Any]]:
+        return [column.copy().cells(self.form) for column in self._read(chunk)]
 
     def store(self, chunk: Chunk, results: list[Any]) -> Chunk:
         return chunk.take(np.flatnonzero(np.fromiter(map(bool, results), bool, len(results))))

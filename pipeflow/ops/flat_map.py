@@ -47,7 +47,7 @@ class FlatMap(Node):
     def _expand(self, context: Context, row: Chunk, cells: Any, position: Any, names: list[str]) -> Iterator[Chunk]:
         run, task = context.run, context.run.task()
         task.node_id, task.label = context.id_of(self), f"flat_map({name_of(self.function)})"
-        _, nodes = task.call_each(lambda *cells: self.node_of(self.function(*cells)), row, [cells])
+        _, nodes = task.call_each(lambda cells: self.node_of(self.function(*cells)), row, [[cells]])
         try:
             for node in nodes:
                 inner_run = run.nested(Graph(node), seed=row.ids.item(0, KEY))

@@ -35,7 +35,7 @@ class Fetch(Step):
             if task.failure is None or _ONE_ROW_ONLY not in task.failure.error.args:
                 return done
             task.failure = None  # such as torch's Subset, around a dataset that draws for each row
-        chunk, rows = task.call_each(self.source.__getitem__, chunk, zip(chunk.ids[:, ROW].tolist()))
+        chunk, rows = task.call_each(self.source.__getitem__, chunk, [chunk.ids[:, ROW].tolist()])
         return task.on_rows(
             chunk, lambda part, start: part.holding(from_rows(rows[start : start + part.rows], self.names))
         )

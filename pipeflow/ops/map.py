@@ -8,7 +8,7 @@ from pipeflow import checks
 from pipeflow.columns.base import Column, Form
 from pipeflow.columns.build import from_batch, from_cells, normalise
 from pipeflow.columns.chunk import Chunk
-from pipeflow.columns.rows import as_dicts, from_rows, named_column, names_in
+from pipeflow.columns.rows import as_dicts, from_rows, named_column, names_in, transposed
 from pipeflow.engine.node import Node
 from pipeflow.engine.step import Step, Task
 from pipeflow.ops.kernels import Kernels
@@ -38,7 +38,7 @@ class UserStep(Step):
         chunk, results = task.call_each(self.function, chunk, self.arguments(chunk), self.skip)
         return task.on_rows(chunk, lambda part, start: self.store(part, results[start : start + part.rows]), self.skip)
 
-    def arguments(self, chunk: Chunk) -> Any:
+    def arguments(self, chunk: Chunk) -> list[list[Any]]:
         raise NotImplementedError
 
     def store(self, chunk: Chunk, results: list[Any]) -> Chunk:
@@ -88,8 +88,8 @@ class MapCells(UserStep):
         self.writes = self.touches = wiring.touched()
         return self
 
-    def arguments(self, chunk: Chunk) -> Any:
-        return zip(*(column.cells(self.form) for column in self.wiring.read(chunk.columns)), strict=True)
+    def arguments(self, chunk: Chunk) -> list[list[Any]]:
+        return [column.cells(self.form) for column in self.wiring.read(chunk.columns)]
 
     def store(self, chunk: Chunk, results: list[Any]) -> Chunk:
         names = self.wiring.output_names(chunk.columns)
@@ -97,9 +97,9 @@ class MapCells(UserStep):
         kinds = set(map(type, results))
         if tuple in kinds or (names and len(names) > 1):
             rows = results if all(issubclass(kind, tuple) for kind in kinds) else list(map(_cells_in, results))
-            for count in set(map(len, rows)) if names else ():
-                check_count(count, names or ())
-            fields = list(zip(*rows, strict=True))
+            for count in set(map(len, rows)):
+                check_count(count, names or ["the next operation"] * len(rows[0]))
+            fields = transposed(rows)
         columns = list(map(named_column, names, fields) if names else map(from_cells, fields))
         return chunk.holding(self.wiring.write(chunk.columns, columns))
 
@@ -112,8 +112,8 @@ class MapCells(UserStep):
 class MapRows(UserStep):
     names_columns = True
 
-    def arguments(self, chunk: Chunk) -> Any:
-        return zip(as_dicts(chunk.columns, self.form))
+    def arguments(self, chunk: Chunk) -> list[list[Any]]:
+        return [as_dicts(chunk.columns, self.form)]
 
     def store(self, chunk: Chunk, results: list[Any]) -> Chunk:
         _check_dict(results[0])

@@ -57,7 +57,9 @@ class WhitespaceTokenizer(Transform):
         strings = text_in(column)
         offsets = Strings(strings).offsets()
         data = np.frombuffer(strings.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
-        plain = not ((data >= 128) | (data >> 2 == 7)).any()  # Unicode also counts the bytes 28 to 31 as space
+        plain = (
+            data.max(initial=0) < 128 and (data - np.uint8(28)).min(initial=4) > 3
+        )  # Unicode counts 28 to 31 as space
         lists = (pc.ascii_split_whitespace if plain else pc.utf8_split_whitespace)(strings)
         tokens, bounds = Strings(lists.values), lists.offsets.to_numpy().astype(np.int64)
         kept = tokens.row_bytes() > 0  # Arrow gives an empty token for space at either end

@@ -54,7 +54,7 @@ class Encoded:
 
     def _orientation(self) -> int:
         if self._jpeg_colours:
-            marked = self.data.find(b"Exif\0\0", 0, 2**17) >= 0
+            marked = self.data.find(b"Exif\0\0", 0, _scan_start(self.data)) >= 0
         else:  # Pillow turns a TIFF itself, and would decode a PNG to look for the tag
             marked = self._opened().format != "TIFF" and (self._opened().format != "PNG" or b"eXIf" in self.data)
         try:
@@ -109,3 +109,11 @@ class Encoded:
         if image.mode == "F" or levels.min() < 0 or levels.max() > 65535:
             raise ValueError("its 32-bit values have no RGB form; give mode='raw'")
         return ((levels.astype(np.uint32) + 128) // 257).astype(np.uint8)[..., None].repeat(3, 2)
+
+
+def _scan_start(jpeg: bytes) -> int:
+    """Where the segments of metadata end. Each has a marker and then its length."""
+    at = 2
+    while jpeg[at : at + 1] == b"\xff" and jpeg[at + 1 : at + 2] not in (b"\xda", b"\xff"):
+        at += 2 + int.from_bytes(jpeg[at + 2 : at + 4])
+    return at if jpeg[at : at + 2] == b"\xff\xda" else len(jpeg)

@@ -3,10 +3,16 @@
 import numpy as np
 
 from pipeflow import checks
+from pipeflow.columns import memory
 from pipeflow.columns.memory import Array
 from pipeflow.randomness.draws import Draws
 from pipeflow.vision.geometric import Geometric, Kinds
 from pipeflow.vision.pixels import mirrored
+
+
+def _as_records(stack: Array) -> Array:
+    """Each image as one item, which NumPy then copies whole."""
+    return stack.reshape(-1).view(f"V{stack[0].nbytes}")
 
 
 class _Flip(Geometric[tuple[Array, Array]]):
@@ -25,12 +31,9 @@ class _Flip(Geometric[tuple[Array, Array]]):
         flips = plan[0][rows]
         if not flips.any():
             return stack
-        flipped = stack[:, ::-1] if self.axis else mirrored(stack)
+        flipped = memory.copy(stack[:, ::-1]) if self.axis else mirrored(stack)
         if not flips.all():
-            flipped = (
-                flipped if flipped.flags.c_contiguous and not np.may_share_memory(flipped, stack) else flipped.copy()
-            )
-            flipped[~flips] = stack[~flips]
+            np.copyto(_as_records(flipped), _as_records(np.ascontiguousarray(stack)), where=~flips)
         return flipped
 
     def matrices(self, plan: tuple[Array, Array]) -> tuple[Array, Array]:

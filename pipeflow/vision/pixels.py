@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pipeflow import checks
+from pipeflow.columns import memory
 from pipeflow.columns.arrays import stack_arrays
 from pipeflow.columns.base import Column
 from pipeflow.columns.memory import Array
@@ -117,12 +118,13 @@ def as_dtype(values: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def mirrored(stack: Array) -> Array:
-    """Left to right. NumPy would copy three bytes at a time, fifty times slower."""
+    """A copy, flipped left to right. NumPy would copy three bytes at a time, fifty times slower."""
     count, height, width, channels = stack.shape
     if stack.dtype not in _OPENCV_DTYPES or channels > 4 or not stack.size:
-        return stack[:, :, ::-1]
-    flipped: Array = require("cv2").flip(stack.reshape(count * height, width, channels), 1)
-    return flipped.reshape(stack.shape)
+        return memory.copy(stack[:, :, ::-1])
+    flipped, as_one = memory.empty(stack.shape, stack.dtype), (count * height, width, channels)
+    require("cv2").flip(stack.reshape(as_one), 1, flipped.reshape(as_one))
+    return flipped
 
 
 def warped(image: Array, matrix: Array, height: int, width: int, mode: Inter, fill: Fill) -> Array:

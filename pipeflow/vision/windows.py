@@ -75,11 +75,8 @@ class Windowed(Geometric[Windows]):
         if self.border is not Border.CONSTANT:
             return np.pad(stack, ((0, 0), (above, below), (before, after), (0, 0)), self.border.value)  # type: ignore[no-any-return,call-overload]
         count, height, width, channels = stack.shape
-        result = np.empty((count, above + height + below, before + width + after, channels), stack.dtype)
-        line = np.empty(result.shape[2:], stack.dtype)
-        line[:] = fill
-        result[:, :above], result[:, above + height :] = line, line
-        result[:, :, :before], result[:, :, before + width :] = line[:before], line[:after]
+        result = memory.empty((count, above + height + below, before + width + after, channels), stack.dtype)
+        result[:] = np.full(result.shape[2:], fill, stack.dtype) if np.ndim(fill) else fill
         result[:, above : above + height, before : before + width] = stack
         return result
 

@@ -27,6 +27,7 @@ _BOOT = (
     "import sys; sys.path[:] = sys.argv[4:]; from pipeflow.workers.serve import main; main(*map(int, sys.argv[1:4]))"
 )
 _ONE_THREAD_EACH = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+_REUSE_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}  # for glibc
 _POLL = 0.1
 _GRACE = 1.0  # seconds that a task nobody waits for may go on, before its worker is replaced
 
@@ -93,9 +94,10 @@ class _Process:
             theirs.set_inheritable(True)
             options = {"close_fds": False}
         command = [sys.executable, "-c", _BOOT, *map(str, numbers), *map(str, sys.path)]
+        environment = _ONE_THREAD_EACH | _REUSE_FREED_MEMORY | os.environ
         with theirs, contextlib.ExitStack() as on_failure:
             on_failure.callback(channel.close)
-            popen = subprocess.Popen(command, stdin=subprocess.DEVNULL, env=_ONE_THREAD_EACH | os.environ, **options)
+            popen = subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment, **options)
             on_failure.pop_all()
         selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()  # neither takes a descriptor
         selector.register(ours, selectors.EVENT_READ)
