@@ -17,6 +17,7 @@ INTERFACES = {
 
 
 def batches_per_second(batches):
+    rows_per_second(lambda: batches, SECONDS / 4, lambda batch: 1)  # so that neither side pays for its first memory
     return rows_per_second(lambda: batches, SECONDS, lambda batch: 1)
 
 

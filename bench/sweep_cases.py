@@ -324,7 +324,7 @@ def text_files(count):
             )
 
     paths = sorted(written(f"text-{count}", write).iterdir())
-    return pf.TextFileDataset(paths[0].parent).batch(48), batches(lambda: _lines(paths))
+    return pf.TextFileDataset(paths[0].parent, streaming=True).batch(48), batches(lambda: _lines(paths))
 
 
 RECORDS = [{"id": row, "score": row / 7, "name": f"user, no. {row}"} for row in range(100_000)]

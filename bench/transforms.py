@@ -129,8 +129,8 @@ def _cut_mixed(images, labels):
 
 def _report(label, data, plain_batch):
     iterator = data.create_tuple_iterator()
-    ours = rows_per_second(lambda: iterator, 0.4)
-    theirs = rows_per_second(lambda: [[plain_batch()]], 0.4)
+    epochs = (lambda: iterator, lambda: [[plain_batch()]])
+    ours, theirs = ([rows_per_second(epoch, seconds) for seconds in (0.15, 0.4)][1] for epoch in epochs)
     print(f"{label:44}{ours:>14,.0f} rows/s{ours / theirs:>8.2f}×", flush=True)
     return label, ours / theirs
 

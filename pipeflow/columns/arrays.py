@@ -126,7 +126,9 @@ class Ragged(Column):
         return np.diff(offsets_of(self.flat().row_bytes())[offsets_of(self.lengths)])
 
     def nbytes(self) -> int:
-        return self.flat().nbytes() if self.exclusive else super().nbytes()
+        if self.exclusive or isinstance(self.values, Dense):
+            return self.flat().nbytes() if self.exclusive else super().nbytes()
+        return self.slice(0, 16).flat().nbytes() * max(16, len(self)) // 16
 
     def shapes(self) -> Array:
         trailing = self.values.array.shape[1:] if isinstance(self.values, Dense) else ()
@@ -160,6 +162,9 @@ class Batches(Ragged):
 
     def cells(self, form: Form) -> list[Any]:
         return self.flat().runs(offsets_of(self.lengths).tolist(), form)
+
+    def objects_each(self) -> float:
+        return int(self.lengths[0]) if isinstance(self.values, Ragged | Arrays) else 1
 
 
 class Arrays(Column):

@@ -56,6 +56,7 @@ class Column:  # not an ABC, whose isinstance is several times slower
         raise NotImplementedError
 
     def nbytes(self) -> int:
+        """About the sum of `row_bytes`. It sizes tasks, and decides no result."""
         return int(self.row_bytes().sum())
 
     def runs(self, bounds: list[int], form: Form) -> list[Any]:
@@ -72,6 +73,10 @@ class Column:  # not an ABC, whose isinstance is several times slower
     def shapes(self) -> Array | None:
         """The shape of each cell, as a matrix, if all are arrays with the same number of axes."""
         return None
+
+    def objects_each(self) -> float:
+        """About how many arrays or tensors a cell becomes."""
+        return 1
 
     def as_text_array(self) -> Array | None:
         """An array of `str` objects, if every cell is one."""

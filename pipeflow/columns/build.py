@@ -62,8 +62,8 @@ def _is_huge(cell: Any) -> bool:
 def from_cells(cells: Sequence[Any]) -> Column:
     if not len(cells):
         return Blank(0)
-    kinds = set(map(type, cells))
-    column = _from_one_kind(cells, kinds.pop()) if len(kinds) == 1 else None
+    kind = type(cells[0])
+    column = _from_one_kind(cells, kind) if operator.countOf(map(type, cells), kind) == len(cells) else None
     return _from_any_kinds([normalise(cell) for cell in cells]) if column is None else column
 
 
@@ -138,9 +138,10 @@ def tensor_as_array(tensor: Any) -> tuple[Array, str | None]:
 def _from_tensors(cells: Sequence[Any]) -> Column | None:
     if len(set(map(_dtype, cells))) > 1 or not _is_plain_tensor(cells[0]):
         return None
-    if cells[0].nbytes < 1024 and len(set(map(_shape, cells))) == 1:
-        stacked, viewed_as = tensor_as_array(sys.modules["torch"].stack(list(cells)))
-        return Tensors(Dense(stacked), viewed_as)
+    if cells[0].nbytes < 1024 and cells[0].shape == cells[-1].shape == cells[len(cells) // 2].shape:
+        with contextlib.suppress(RuntimeError):
+            stacked, viewed_as = tensor_as_array(sys.modules["torch"].stack(list(cells)))
+            return Tensors(Dense(stacked), viewed_as)
     arrays, names = zip(*map(tensor_as_array, cells), strict=True)
     inner = _from_arrays(arrays)
     return None if inner is None else Tensors(inner, names[0])
@@ -360,12 +361,19 @@ def snapshot(cell: Any) -> Any:
     if kind is np.ndarray:
         return cell.copy()
     if kind is tuple:
-        return tuple([item if type(item) in _IMMUTABLE else snapshot(item) for item in cell])
+        for item in cell:
+            if type(item) not in _IMMUTABLE:
+                return tuple([item if type(item) in _IMMUTABLE else snapshot(item) for item in cell])
+        return cell
     if kind is dict:
-        return {name: item if type(item) in _IMMUTABLE else snapshot(item) for name, item in cell.items()}
+        copy = cell.copy()
+        for name, item in cell.items():
+            if type(item) not in _IMMUTABLE:
+                copy[name] = snapshot(item)
+        return copy
     if kind is list and _IMMUTABLE.issuperset(map(type, cell)):
         return cell.copy()
-    return map_leaves(_copy_leaf, cell)
+    return cell.clone() if is_tensor(cell) else map_leaves(_copy_leaf, cell)
 
 
 def _copy_leaf(leaf: Any) -> Any:

@@ -23,10 +23,10 @@ ROW = 2  # the row's number in that piece
 PART = 3  # tells apart rows that were made from one source row
 
 
-def new_ids(rows: Array, node_id: int, piece: int, salt: int) -> Array:
+def new_ids(rows: Array, node_id: int, piece: int | Array, salt: int | Array) -> Array:
     ids = np.empty((len(rows), 4), np.uint64)
     ids[:, ROW], ids[:, PLACE], ids[:, PART] = rows, node_id << 32 | piece, 0
-    ids[:, KEY] = ids[:, ROW] * np.uint64(GOLDEN) + np.uint64(salt)
+    ids[:, KEY] = ids[:, ROW] * np.uint64(GOLDEN) + np.asarray(salt, np.uint64)
     return ids
 
 

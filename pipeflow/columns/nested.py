@@ -91,6 +91,9 @@ class Struct(Column):
         total: Array = np.sum([child.row_bytes() for child in self.children], axis=0)
         return total
 
+    def nbytes(self) -> int:
+        return sum(child.nbytes() for child in self.children)
+
     @classmethod
     def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
         if len({part.layout for part in parts}) > 1:
@@ -139,6 +142,9 @@ class Tensors(Column):
 
     def row_bytes(self) -> Array:
         return self.inner.row_bytes()
+
+    def nbytes(self) -> int:
+        return self.inner.nbytes()
 
     def shapes(self) -> Array | None:
         return self.inner.shapes()

@@ -37,15 +37,20 @@ class Objects(Column):
         return type(self)(self.items[start:stop])
 
     def cells(self, form: Form) -> list[Any]:
-        return list(self.items.tolist())
+        cells: list[Any] = self.items.tolist()
+        return cells
 
     def as_text_array(self) -> Array | None:
-        return self.items if set(map(type, self.items)) <= {str} else None
+        return self.items if set(map(type, self.items.tolist())) <= {str} else None
 
     def row_bytes(self) -> Array:
         items = self.items.tolist()
         sized = set(map(type, items)) <= {str, bytes}
         return np.fromiter(map(len if sized else _size_of, items), np.int64, len(items))
+
+    def nbytes(self) -> int:
+        sample = type(self)(self.items[:: 1 + len(self) // 64])
+        return int(sample.row_bytes().sum() * len(self) // max(1, len(sample)))
 
     def nulls(self) -> Array:
         return np.array([item is None for item in self.items], bool)
@@ -85,7 +90,8 @@ class Strings(Column):
         return Strings(self.array[start:stop])
 
     def cells(self, form: Form) -> list[Any]:
-        return list(self.array.to_numpy(zero_copy_only=False).tolist())
+        cells: list[Any] = self.array.to_numpy(zero_copy_only=False).tolist()
+        return cells
 
     def as_text_array(self) -> Array | None:
         is_text = self.array.type == pa.large_string() and not self.array.null_count

@@ -12,7 +12,6 @@ from pipeflow.columns.arrays import LONG_ROW, Arrays, Dense, Ragged, array_views
 from pipeflow.columns.base import Column, offsets_of, spans
 from pipeflow.columns.memory import Array
 
-
 _MANY_ROWS, _WIDEST = 24, 4096
 
 
@@ -35,6 +34,11 @@ def truncated(column: Column, axis: int, limit: int, side: str) -> Column:
 
 def pad(column: Column, sizes: Array, shapes: Array, value: Any, left: bool) -> list[Array]:
     """One array for each batch. `shapes` gives, for each batch, the shape that its rows are padded to."""
+    if isinstance(column, Dense) and len(sizes) == 1:
+        batch = memory.empty((len(column), *shapes[0].tolist()), column.array.dtype)
+        batch.fill(value)
+        batch[_corner(batch, column.array, left)] = column.array
+        return [batch]
     if isinstance(column, Dense):
         column = column.as_ragged()
     if isinstance(column, Ragged) and isinstance(column.values, Dense):
@@ -50,14 +54,13 @@ def pad(column: Column, sizes: Array, shapes: Array, value: Any, left: bool) -> 
         batch = memory.empty((size, *shape), views[0].dtype)
         batch.fill(value)
         for target, row in zip(batch, views[start : start + size], strict=True):
-            if row.ndim == 1 and not left:
-                target[: len(row)] = row
-            else:
-                target[tuple(slice(w - n, w) if left else slice(n) for w, n in zip(shape, row.shape, strict=True))] = (
-                    row
-                )
+            target[slice(len(row)) if row.ndim == 1 and not left else _corner(target, row, left)] = row
         batches.append(batch)
     return batches
+
+
+def _corner(target: Array, part: Array, left: bool) -> tuple[slice, ...]:
+    return tuple(slice(w - n, w) if left else slice(n) for w, n in zip(target.shape, part.shape, strict=True))
 
 
 def _suits_windows(column: Ragged, values: Array, sizes: Array, widths: Array) -> bool:

@@ -23,7 +23,7 @@ from pipeflow.ops import ranks
 from pipeflow.ops.shard import Shard
 
 T = TypeVar("T")
-_ITEMS_AT_ONCE = 256  # more live objects than this would only make work for the garbage collector
+_OBJECTS_AT_ONCE = 400  # more live objects than this would only make work for the garbage collector
 
 
 class IteratorOptions(TypedDict, total=False):
@@ -263,8 +263,10 @@ def _across_ranks(chunks: Iterator[Chunk], context: Context, retrying: bool) -> 
 
 def _parcels(chunks: Iterator[Chunk], unpack: Callable[..., list[Any]], form: Form) -> Iterator[Parcel]:
     for chunk in chunks:
-        for start in range(0, len(chunk), _ITEMS_AT_ONCE):
-            part = chunk.slice(start, start + _ITEMS_AT_ONCE)
+        objects = sum(column.objects_each() for column in chunk.columns.values())
+        step = max(1, int(_OBJECTS_AT_ONCE / max(objects, 1)), 8 * (objects <= len(chunk.columns)))
+        for start in range(0, len(chunk), step):
+            part = chunk.slice(start, start + step)
             yield Parcel(part, unpack(part.columns, form))
 
 

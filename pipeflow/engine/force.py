@@ -1,4 +1,4 @@
-"""Turning chunks that owe steps into data: cutting tasks, keeping workers busy, and reporting what went wrong."""
+"""Turning chunks that owe steps into data: keeping workers busy, and reporting what went wrong."""
 
 import collections
 import itertools
@@ -15,6 +15,7 @@ from pipeflow.engine.executors import starter
 from pipeflow.engine.node import Flow
 from pipeflow.engine.planner import Stage
 from pipeflow.engine.run import Run
+from pipeflow.engine.sizing import Sizer
 from pipeflow.engine.step import Failure, Owed, StoppedError
 from pipeflow.engine.task import Examples, Outcome, run_steps, settle_blanks
 from pipeflow.errors import PipeflowWarning, WorkerError
@@ -38,44 +39,10 @@ def force_columns(flow: Flow, run: Run, names: Sequence[str] | None, *then: Owed
     return Flow(force(Flow(flow.chunks, (*now, *then)), run), tuple(later))
 
 
-class _Sizer:
-    """How many rows the next task gets. It follows the bytes of earlier results, and never their timing."""
-
-    def __init__(self, stage: Stage) -> None:
-        steps, tuning = [debt.step for debt in stage.owed], runs.tuning
-        on_workers = isinstance(stage.place, Workers) or stage.place is Place.SHARED_POOL
-        self.most = tuning.planned_rows
-        if any(step.calls_user for step in steps):
-            self.most = tuning.worker_rows if on_workers else tuning.caller_rows
-        self.predictable = not on_workers and not any(step.calls_user or step.expands for step in steps)
-        self.growth = 2 if on_workers else 8
-        self.most_bytes = tuning.task_bytes * (4 if on_workers else 1)  # handing a task over has a cost of its own
-        self.read_bytes = sum(step.row_bytes or 0 for step in steps)
-        self.allowed = self.most if self.predictable else 1
-        self.result_bytes = 0.0
-
-    def cut(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        for chunk in chunks:
-            start, count, row_bytes = 0, len(chunk), self.read_bytes + chunk.nbytes() / chunk.rows
-            while start < count:
-                fitting = self.most_bytes / max(row_bytes, self.result_bytes, 1)
-                elements = max(1, int(min(self.allowed, fitting) * count / chunk.rows))
-                yield chunk.slice(start, start + elements)
-                start += elements
-
-    def learn(self, rows: int, result: Chunk) -> int:
-        if self.predictable:
-            return 0
-        size = result.nbytes()
-        self.result_bytes = size / rows
-        self.allowed = min(self.most, max(self.allowed, rows * self.growth))
-        return size
-
-
 class _StageRunner:
     def __init__(self, stage: Stage, run: Run, pin: bool) -> None:
         self.stage, self.run, self.pin = stage, run, pin
-        self.sizer = _Sizer(stage)
+        self.sizer = Sizer(stage, run.graph)
         self.examples: Examples = run.once((stage.owed[-1].node_id, len(stage.owed)), dict)
         self.namer = next((debt for debt in stage.owed if debt.step.names_columns and not debt.lane), None)
         self.lead = next((debt for debt in stage.owed if debt.place is stage.place), stage.owed[0])
@@ -113,7 +80,7 @@ class _StageRunner:
     def _here(self, parts: Iterator[Chunk]) -> Any:
         for part in parts:
             outcome = self._run_here(part, 0)
-            self.sizer.learn(part.rows, outcome.chunk)
+            self.sizer.learn(part.rows, outcome)
             yield outcome
 
     def _run_here(self, chunk: Chunk, first_step: int) -> Outcome:
@@ -140,12 +107,13 @@ class _StageRunner:
                 upstream_error = error
 
         try:
-            refill(2 * width)
+            refill(width + 1)
             while window:
                 outcome = self._finish(self._wait(*window[0]))
-                size = self.sizer.learn(window.popleft()[1].rows, outcome.chunk)
+                size = self.sizer.learn(window.popleft()[1].rows, outcome)
                 if not outcome.failure:
-                    refill(max(2, min(3 * width, runs.tuning.window_bytes // max(size, 1))))
+                    fitting = runs.tuning.window_bytes // max(size, 1)
+                    refill(max(2, min(3 * width, max(width + 1, fitting // 8), fitting)))
                 yield outcome
             if upstream_error:
                 raise upstream_error

@@ -142,6 +142,10 @@ class Node:
         """Whether `length` can answer without reading a file or a row."""
         return True
 
+    def needs_steady_tasks(self) -> bool:
+        """Whether the size of tasks could show in the draws of a global generator, and so must not follow timing."""
+        return self.step is not None and self.step.needs_steady_tasks()
+
     def needs_common_seed(self) -> bool:
         return self.sharded
 

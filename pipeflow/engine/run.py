@@ -25,7 +25,7 @@ class Tuning:
     task_bytes: int = 2**20
     caller_rows: int = 512  # for a user's function in the calling thread
     worker_rows: int = 64  # for a user's function on workers
-    window_bytes: int = 2**30  # in the results that one stage holds ahead
+    window_bytes: int = 2**31  # ahead in one stage; an eighth of it, where that keeps every worker busy
     fuse: bool = True
 
 

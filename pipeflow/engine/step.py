@@ -14,7 +14,6 @@ from pipeflow.columns.stacking import blamed_row
 from pipeflow.randomness.current import Calls, seed_global_generators
 from pipeflow.workers.choice import Place, Workers
 
-
 Work = Callable[[Chunk, int], Chunk]
 
 
@@ -34,6 +33,9 @@ class Step:
 
     def apply(self, chunk: Chunk, task: "Task") -> Chunk:
         raise NotImplementedError
+
+    def needs_steady_tasks(self) -> bool:
+        return self.calls_user and self.place is Place.CALLER
 
     def divide(self, names: frozenset[str]) -> "tuple[Step, Step | None]":
         """The part that yields these columns, and any part that can wait."""
@@ -62,6 +64,13 @@ class Failure(NamedTuple):
     label: str
     ids: Array
     node_id: int
+
+    @classmethod
+    def of(cls, error: BaseException, label: str, ids: Array, node_id: int) -> "Failure":
+        if isinstance(error, StopIteration):  # it would end the epoch, unnoticed
+            cause, error = error, RuntimeError("a function raised StopIteration")
+            error.__cause__ = cause
+        return cls(error, label, ids, node_id)
 
 
 class StoppedError(BaseException):
@@ -98,10 +107,7 @@ class Task:
         self.counts[key] = self.counts.get(key, 0) + amount
 
     def report(self, error: BaseException, ids: Array, skip: bool) -> None:
-        if isinstance(error, StopIteration):
-            cause, error = error, RuntimeError("a function raised StopIteration")
-            error.__cause__ = cause
-        failure = Failure(error, self.label, ids, self.node_id)
+        failure = Failure.of(error, self.label, ids, self.node_id)
         if skip and not (self.frozen and self.frozen in error.args):
             self.skipped.append(failure)
         else:

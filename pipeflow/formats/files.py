@@ -8,7 +8,7 @@ import lzma
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -39,7 +39,7 @@ class File:
 
     @property
     def codec(self) -> str | None:
-        return _CODECS.get(PurePosixPath(str(self)).suffix.lower())
+        return _CODECS.get(os.path.splitext(str(self))[1].lower())
 
     def open(self) -> Any:
         """The stored bytes, with random access."""

@@ -48,6 +48,7 @@ def spans_of(file: File, encoding: str, cut: Callable[[bytes], int], start: int 
     """UTF-8 without a byte order mark. `cut` says where the last whole record of some data ends, or 0."""
     with file.stream(start, encoding) as stream:
         data, size = b"", span_bytes
+        most = (file.size or 0) + 1  # a read allocates all that it asks for
         if not start:
             data = stream.read(4)
             if b"\0" in data:
@@ -57,12 +58,14 @@ def spans_of(file: File, encoding: str, cut: Callable[[bytes], int], start: int 
             if data.startswith(codecs.BOM_UTF8):
                 data, start = data[3:], 3
         while True:
-            fresh = stream.read(max(1, size - len(data)))
+            fresh = stream.read(max(1, min(size - len(data), most)))
+            most = most if len(fresh) < most else RECORD_LIMIT
             data += fresh
             span = Span(file, start, line, data)
             try:
                 end = cut(data) if fresh and len(data) >= size else 0 if fresh else len(data)
-                data[:end].isascii() or data[:end].decode()
+                if not data.isascii():
+                    data[:end].decode()
             except MalformedError as error:
                 raise span.error(error.at, error.problem) from None
             except UnicodeDecodeError as error:

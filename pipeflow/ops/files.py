@@ -3,29 +3,30 @@
 import collections
 import functools
 import itertools
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from pipeflow.columns.base import Column, offsets_of
+from pipeflow.columns.base import Column, offsets_of, spans
 from pipeflow.columns.chunk import START, Chunk, Position, new_ids
 from pipeflow.columns.from_arrow import from_table
 from pipeflow.engine.feed import Feed
 from pipeflow.engine.memo import Memo
 from pipeflow.engine.node import Context, Flow, Node, drop
+from pipeflow.engine.read_ahead import ReadAhead, in_order
 from pipeflow.formats.base import Block, Format, Piece, Typer, Wanted
-from pipeflow.formats.files import File, naming
+from pipeflow.formats.files import File, FileFormatError, naming
 from pipeflow.ops.shuffle import DEFAULT_BYTES
 from pipeflow.ops.table import Table
-from pipeflow.randomness.keys import combine
+from pipeflow.randomness.keys import scramble
 from pipeflow.randomness.permutation import shuffled
 from pipeflow.workers.choice import Place, Workers
 from pipeflow.workers.threads import shared_pool
 
 _MIXED_PIECES = 8
+_GROUP_BYTES = 2**18
 
 
 class FileSource(Node):
@@ -45,7 +46,7 @@ class FileSource(Node):
         return self.workers.pool() if self.workers else context.run.once(shared_pool, shared_pool)
 
 
-def _typed(typer: Typer, block: Block) -> pa.Table:
+def typed(typer: Typer, block: Block) -> pa.Table:
     with naming(block.file):
         return typer(block)
 
@@ -65,7 +66,7 @@ class LoadedFiles(FileSource, Table):
         ]
         read = pool.map(lambda group: [b for p in group for b in self.format.named_blocks(p, None, wanted)], groups)
         blocks = list(itertools.chain.from_iterable(read))
-        tables = list(pool.map(functools.partial(_typed, self.format.typer(blocks, wanted)), blocks))
+        tables = list(pool.map(functools.partial(typed, self.format.typer(blocks, wanted)), blocks))
         self._origins = [(block.file, block.first_row) for block in blocks]
         self._starts = offsets_of(np.array([table.num_rows for table in tables], np.int64))
         return from_table(pa.concat_tables(tables, promote_options="default")) if tables else {}
@@ -134,72 +135,78 @@ class StreamedFiles(FileSource):
                 yield feed.take_block(max(1, hints.mix_rows // count), DEFAULT_BYTES // count).anchored(anchor)
 
     def _in_turn(self, context: Context, shares: list[_Share], position: Position, ahead: int) -> Iterator[Chunk]:
-        """Anchors are (place among the shares, offset in that piece)."""
+        """Anchors are (number of the group of shares, offset in its piece)."""
         first, offset = position[0] or (0, None)
-        pool, wanted = self.pool(context), context.hints.columns
-        typer = self._pieces.get(
-            ("typer", wanted), lambda: self.format.typer(self.format.sample(self.all_pieces(), wanted), wanted)
-        )
+        pool, wanted, groups = self.pool(context), context.hints.columns, self._grouped(shares)
+        typer = self._pieces.get(("typer", wanted), functools.partial(self._typer, wanted))
         readers = (
-            _ReadAhead(pool, self._read(context, typer, shares[place], place, offset if place == first else None))
-            for place in range(first, len(shares))
+            ReadAhead(pool, self._read(context, typer, groups[number], number, offset if number == first else None))
+            for number in range(first, len(groups))
         )
-        opened = collections.deque(itertools.islice(readers, ahead))
-        return drop(context.run.owning(self._drain(context, opened, readers, ahead)), position[1])
+        chunks = in_order(
+            collections.deque(itertools.islice(readers, ahead)), readers, context.run, context.id_of(self)
+        )
+        return drop(context.run.owning(chunks), position[1])
 
-    def _drain(
-        self, context: Context, opened: "collections.deque[_ReadAhead]", readers: Iterator["_ReadAhead"], ahead: int
-    ) -> Iterator[Chunk]:
+    def _typer(self, wanted: Wanted) -> Typer:
+        return self.format.typer(self.format.sample(self.all_pieces(), wanted), wanted)
+
+    def _grouped(self, shares: list[_Share]) -> list[list[_Share]]:
+        """Tiny local files go together, since a chunk and a task for each would cost more than reading it."""
+        groups: list[list[_Share]] = []
+        room, pieces = 0, self.all_pieces()
+        for share in shares:
+            file = pieces[share.piece].file
+            size = max(file.size or 0, _GROUP_BYTES // 256) if not (file.filesystem or file.codec) else _GROUP_BYTES
+            if size < room:
+                groups[-1].append(share)
+            else:
+                groups.append([share])
+                room = _GROUP_BYTES
+            room -= size
+        return groups
+
+    def _read(self, context: Context, typer: Typer, group: list[_Share], number: int, offset: Any) -> Iterator[Chunk]:
+        blocks = ((share, block) for share in group for block in self._blocks(share, offset, context.hints.columns))
+        if len(group) == 1:
+            for share, block in blocks:
+                yield self._chunk(context, typed(typer, block), [(share, block)]).anchored((number, block.offset))
+            return
+        read: list[tuple[_Share, Block]] = []
+        failure = None
         try:
-            while opened:
-                started = time.perf_counter()
-                chunk, busy = opened[0].next(context.run.timeout)
-                context.run.meter.waited(context.id_of(self), time.perf_counter() - started)
-                context.run.meter.add({(context.id_of(self), "busy"): busy})
-                if chunk is None:
-                    opened.popleft()
-                opened.extend(
-                    itertools.islice(readers, ahead + 1 - len(opened))
-                )  # the next piece starts before this ends
-                if chunk is not None:
-                    yield chunk
-        finally:
-            for reader in opened:
-                reader.cancel()
+            read.extend(blocks)
+            table = typer(read[0][1]._replace(table=pa.concat_tables([block.table for _, block in read])))
+            parts: Iterable[tuple[pa.Table, list[tuple[_Share, Block]]]] = [(table, read)]
+        except Exception as error:  # the files are unlike, or one is at fault and its own error must name it
+            failure = error if isinstance(error, FileFormatError | OSError) else None
+            parts = ((typed(typer, block), [(share, block)]) for share, block in read)
+        done = 0
+        for table, origins in parts:
+            yield self._chunk(context, table, origins).anchored((number, None), done)
+            done += table.num_rows
+        if failure:
+            raise failure
 
-    def _read(self, context: Context, typer: Typer, share: _Share, place: int, offset: Any) -> Iterator[Chunk]:
-        node_id, piece = context.id_of(self), self.all_pieces()[share.piece]
-        salt = combine(context.seed_for(self, context.salt), share.piece)
-        for block in self.format.named_blocks(piece, offset, context.hints.columns):
+    def _blocks(self, share: _Share, offset: Any, wanted: Wanted) -> Iterator[Block]:
+        for block in self.format.named_blocks(self.all_pieces()[share.piece], offset, wanted):
             end = block.first_row + block.table.num_rows
             start, stop = max(share.start, block.first_row), min(end, share.stop or end)
             if start < stop:
-                with naming(block.file):
-                    columns = from_table(typer(block)[start - block.first_row : stop - block.first_row])
-                yield Chunk(
-                    columns, new_ids(np.arange(start, stop), node_id, share.piece, salt), ((place, block.offset), 0)
+                whole = stop - start == block.table.num_rows
+                yield (
+                    block
+                    if whole
+                    else block._replace(
+                        first_row=start, table=block.table[start - block.first_row : stop - block.first_row]
+                    )
                 )
             if stop < end:
                 return
 
-
-class _ReadAhead:
-    """Works one chunk ahead, on a pool."""
-
-    def __init__(self, pool: Any, chunks: Iterator[Chunk]) -> None:
-        self._start = functools.partial(pool.submit, _timed_next, chunks)
-        self._future = self._start()
-
-    def next(self, timeout: float | None) -> tuple[Chunk | None, float]:
-        result: tuple[Chunk | None, float] = self._future.result(timeout)
-        if result[0] is not None:
-            self._future = self._start()
-        return result
-
-    def cancel(self) -> None:
-        self._future.cancel()
-
-
-def _timed_next(chunks: Iterator[Chunk]) -> tuple[Chunk | None, float]:
-    started = time.perf_counter()
-    return next(chunks, None), time.perf_counter() - started
+    def _chunk(self, context: Context, table: pa.Table, origins: list[tuple[_Share, Block]]) -> Chunk:
+        pieces, firsts, counts = np.array([(s.piece, block.first_row, block.table.num_rows) for s, block in origins]).T
+        salts = scramble(pieces, context.seed_for(self, context.salt))
+        ids = new_ids(spans(firsts, counts), context.id_of(self), pieces.repeat(counts), salts.repeat(counts))
+        with naming(origins[0][1].file):
+            return Chunk(from_table(table), ids)

@@ -40,6 +40,9 @@ class Fetch(Step):
             chunk, lambda part, start: part.holding(from_rows(rows[start : start + part.rows], self.names))
         )
 
+    def needs_steady_tasks(self) -> bool:
+        return hasattr(self.source, "__getitems__") or super().needs_steady_tasks()
+
     def _fetch_many(self, chunk: Chunk) -> Chunk:
         numbers = chunk.ids[:, ROW].tolist()
         rows = self.source.__getitems__(numbers)
@@ -110,6 +113,9 @@ class Generated(Node):
 
     def identity(self) -> Any:
         return self.columns
+
+    def needs_steady_tasks(self) -> bool:
+        return True
 
     def stream(self, context: Context, anchor: Any) -> Flow:
         return Flow(self._chunks(context))

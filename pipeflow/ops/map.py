@@ -38,6 +38,9 @@ class UserStep(Step):
         chunk, results = task.call_each(self.function, chunk, self.arguments(chunk), self.skip)
         return task.on_rows(chunk, lambda part, start: self.store(part, results[start : start + part.rows]), self.skip)
 
+    def needs_steady_tasks(self) -> bool:
+        return self.batched or super().needs_steady_tasks()
+
     def arguments(self, chunk: Chunk) -> list[list[Any]]:
         raise NotImplementedError
 

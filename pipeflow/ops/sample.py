@@ -96,6 +96,9 @@ class UserSample(Node):
         except TypeError:
             return None
 
+    def needs_steady_tasks(self) -> bool:
+        return True
+
     def stream(self, context: Context, anchor: Any) -> Flow:
         access = self.input_access(context)
         return Flow(self._chunks(context, access), access.owed)

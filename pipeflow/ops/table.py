@@ -34,6 +34,9 @@ class Unread(Column):
     def row_bytes(self) -> Array:
         return np.zeros(1, np.int64)
 
+    def nbytes(self) -> int:
+        return 0
+
     @classmethod
     def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
         return parts[0]

@@ -155,13 +155,16 @@ class Lookup(Transform):
         return on_tokens(column, self._look_up)
 
     def _look_up(self, tokens: Column) -> Column:
-        if isinstance(tokens, Objects) and tokens.as_text_array() is not None:
+        if type(tokens) is Objects:
             words, which = tokens.cells(Form.PYTHON), slice(None)
         else:  # only the distinct ones become Python strings
             encoded = text_in(tokens).dictionary_encode()
             words, which = encoded.dictionary.to_numpy(zero_copy_only=False).tolist(), encoded.indices.to_numpy()
-        ids = np.fromiter(map(self.ids.get, words, itertools.repeat(self.unknown)), np.int64, len(words))
-        if (ids < 0).any():
+        ids = np.fromiter(map(self.ids.get, words, itertools.repeat(-1)), np.int64, len(words))
+        if len(missing := np.flatnonzero(ids < 0)):
+            text_in(Objects.of([words[index] for index in missing.tolist()]))  # a null is not an unknown token
+            ids[missing] = self.unknown
+        if len(missing) and self.unknown < 0:
             raise ValueError(
                 f"the token {words[np.argmin(ids)]!r} is not in the vocabulary; give Lookup an unknown_token"
             )

@@ -110,6 +110,8 @@ class Truncate(Transform):
         self.limit = checks.integer("max_seq_len", max_seq_len)
 
     def column(self, column: Column, draws: Draws) -> Column:
+        if isinstance(column, Dense) and column.array.ndim > 1:
+            return Dense(column.array[:, : self.limit])
         runs = tools.as_sequences(column)
         return (
             column

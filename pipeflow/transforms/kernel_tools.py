@@ -74,6 +74,9 @@ def as_sequences(column: Column) -> Ragged:
 
 def end_to_end(parts: list[Ragged]) -> Ragged:
     """For each row, its sequences from all parts, joined."""
+    stacks = [dense.array for part in parts if (dense := part.as_dense())]
+    if len(stacks) == len(parts) and len({(stack.dtype, stack.shape[2:]) for stack in stacks}) == 1:
+        return Dense(np.concatenate(stacks, axis=1)).as_ragged()
     lengths = np.stack([part.lengths for part in parts])
     starts = (np.cumsum(lengths) - lengths.ravel()).reshape(lengths.shape)
     runs = Ragged(concat([part.flat() for part in parts]), starts.T.ravel(), lengths.T.ravel())

@@ -1,5 +1,6 @@
-"""Encoded images: JPEG through libjpeg-turbo directly, all else through Pillow."""
+"""Encoded images: JPEG through libjpeg-turbo directly, all else through Pillow and OpenCV."""
 
+import functools
 import io
 import re
 from typing import Any
@@ -10,9 +11,16 @@ from pipeflow.columns.memory import Array
 from pipeflow.extras import require
 
 PIXEL_LIMIT = 2**27
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")  # none starts another program
+_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")  # none starts another program
 _HARMLESS = re.compile("extraneous bytes|JFIF|Adobe|SOS parameters|ICC|subsampling|[Uu]nsupported")
 _ORIENTATION = 0x0112
+
+
+@functools.cache
+def _formats() -> list[str]:
+    pillow = require("PIL.Image")
+    pillow.init()
+    return [name for name in _FORMATS if name in pillow.OPEN]
 
 
 class Encoded:
@@ -41,9 +49,8 @@ class Encoded:
     def _opened(self) -> Any:
         if self._image is None:
             pillow = require("PIL.Image")
-            pillow.init()
             try:
-                self._image = pillow.open(io.BytesIO(self.data), formats=[n for n in _FORMATS if n in pillow.OPEN])
+                self._image = pillow.open(io.BytesIO(self.data), formats=_formats())
             except (pillow.DecompressionBombError, pillow.DecompressionBombWarning) as error:
                 raise ValueError(f"the image claims more pixels than the limit of {PIXEL_LIMIT:,}: {error}") from None
             except (OSError, SyntaxError):
@@ -96,6 +103,13 @@ class Encoded:
 
     def _by_pillow(self, raw: bool) -> Array:
         image = self._opened()
+        if image.format == "PNG" and image.mode == "RGB" and self.data[24] == 8 and "transparency" not in image.info:
+            cv2 = require("cv2")  # it holds the GIL for less of the time; Pillow gives the reason if it fails
+            decoded: Array | None = cv2.imdecode(
+                np.frombuffer(self.data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+            )
+            if decoded is not None:
+                return decoded
         if raw and image.format == "PNG" and self.data[24] == 16 and self.data[25]:  # Pillow has no 16-bit colour
             image.load()
             channels: Array = require("cv2").imdecode(np.frombuffer(self.data, np.uint8), -1)

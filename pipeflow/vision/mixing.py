@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from pipeflow import checks
+from pipeflow.columns import memory
+from pipeflow.columns.arrays import Arrays
 from pipeflow.columns.base import Column
-from pipeflow.columns.build import from_cells
 from pipeflow.columns.memory import Array
+from pipeflow.extras import require
 from pipeflow.randomness.draws import Draws
 from pipeflow.transforms.base import Transform
 from pipeflow.transforms.kernel_tools import cell_arrays, on_stacks
@@ -62,7 +64,7 @@ class RandomErasing(Transform):
         plans = np.stack([np.arange(len(top)), top, top + tall, left, left + wide], 1)
 
         def erase(stack: Array, rows: slice) -> Array:
-            result = stack.copy() if erased[rows].any() else stack
+            result = memory.copy(stack) if erased[rows].any() else stack
             view = _channels_last(result)
             for row, y0, y1, x0, x1 in plans[rows][erased[rows]].tolist():
                 part = view[row - (rows.start or 0), y0:y1, x0:x1]
@@ -98,16 +100,20 @@ class _BatchMixer(Transform):
             generator = draws.generator(number)
             partners = generator.permutation(len(images))
             mixed, shares = self.mix(images, partners, generator)
-            results.append((mixed, _blend(labels, partners, shares)))
-        return [from_cells(field) for field in zip(*results, strict=True)]
+            own = shares.reshape(-1, *[1] * (labels.ndim - 1))
+            blended = labels * own + labels[partners] * (1 - own)
+            results.append((mixed, blended.astype(labels.dtype if labels.dtype.kind == "f" else np.float32)))
+        return [Arrays(list(field), borrowed=False) for field in zip(*results, strict=True)]
 
 
 def _blend(batch: Array, partners: Array, shares: Array) -> Array:
-    dtype = batch.dtype if batch.dtype.kind == "f" else np.dtype(np.float32)
-    blended: Array = batch[partners].astype(dtype, copy=False)
-    for own, other, share in zip(batch, blended, shares.astype(dtype), strict=True):  # row by row stays in the cache
-        other += (own - other) * share
-    return blended
+    """In the batch's own dtype."""
+    native = batch.dtype in (np.uint8, np.float32, np.float64)
+    rows = np.ascontiguousarray(batch, None if native else np.float32).reshape(len(batch), 1, -1)
+    blended = memory.empty(rows.shape, rows.dtype)
+    for own, partner, share, target in zip(rows, partners.tolist(), shares.tolist(), blended, strict=True):
+        require("cv2").addWeighted(own, share, rows[partner], 1 - share, 0, target)
+    return as_dtype(blended.reshape(batch.shape), batch.dtype)
 
 
 class MixUpBatch(_BatchMixer):
@@ -123,7 +129,7 @@ class MixUpBatch(_BatchMixer):
 
     def mix(self, images: Array, partners: Array, generator: Any) -> tuple[Array, Array]:
         shares = generator.beta(self.alpha, self.alpha, len(images))
-        return as_dtype(_blend(images, partners, shares), images.dtype), shares
+        return _blend(images, partners, shares), shares
 
 
 class CutMixBatch(_BatchMixer):
@@ -138,7 +144,7 @@ class CutMixBatch(_BatchMixer):
         self.alpha, self.prob = checks.number("alpha", alpha, 1e-9), checks.number("prob", prob, 0, 1)
 
     def mix(self, images: Array, partners: Array, generator: Any) -> tuple[Array, Array]:
-        result, count = images.copy(), len(images)
+        result, count = memory.copy(images), len(images)
         source, target = _channels_last(images), _channels_last(result)
         size = np.array(source.shape[1:3])
         sides = np.sqrt(1 - generator.beta(self.alpha, self.alpha, count)) * (generator.random(count) < self.prob)

@@ -56,9 +56,12 @@ class _Pointwise(Transform):
             return self.plainly(stack)
         if not self.transposes:
             result = memory.empty(stack.shape, table.dtype)
-            cv2.LUT(
-                stack.reshape(-1, width, channels), np.ascontiguousarray(table), result.reshape(-1, width, channels)
+            alike = bool((table == table[..., :1]).all())  # one table for all channels is faster
+            shape, tables = (
+                (-1, width * channels) if alike else (-1, width, channels),
+                table[..., :1] if alike else table,
             )
+            cv2.LUT(stack.reshape(shape), np.ascontiguousarray(tables), result.reshape(shape))
             return result
         result, tables = memory.empty((count, channels, height, width), table.dtype), np.ascontiguousarray(table)
         step = 1 if height * width >= _LARGE_PLANE else _PIXELS_AT_ONCE // (height * width)

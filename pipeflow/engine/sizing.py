@@ -1,0 +1,61 @@
+"""How many rows go into a task. No row or draw depends on this, only speed, memory and how far a pass reads ahead."""
+
+from collections.abc import Iterator
+
+from pipeflow.columns.chunk import Chunk
+from pipeflow.engine import run as runs
+from pipeflow.engine.node import Graph
+from pipeflow.engine.planner import Stage
+from pipeflow.engine.task import Outcome
+from pipeflow.workers.choice import Place, Workers
+
+_TASK_SECONDS = 0.02
+
+
+class Sizer:
+    """Starts with one element and grows, within the bytes that earlier results show a row to take.
+
+    Timing counts only on workers, and only if no user's code runs in the calling thread. There it could draw from the
+    same global generator as the model, and a seeded run would no longer repeat.
+    """
+
+    def __init__(self, stage: Stage, graph: Graph) -> None:
+        steps = [debt.step for debt in stage.owed]
+        self.on_workers = isinstance(stage.place, Workers) or stage.place is Place.SHARED_POOL
+        self.calls_user = any(step.calls_user for step in steps)
+        self.makes_objects = any(step.names_columns for step in steps)  # many at once slow the garbage collector
+        self.timed = self.on_workers and self.calls_user and not any(node.needs_steady_tasks() for node in graph.nodes)
+        self.predictable = not (self.on_workers or self.calls_user or any(step.expands for step in steps))
+        self.most_bytes = runs.tuning.task_bytes * (4 if self.on_workers else 1)  # handing over has a cost of its own
+        self.read_bytes = sum(step.row_bytes or 0 for step in steps)
+        self.allowed = runs.tuning.planned_rows if self.predictable else 1
+        self.result_bytes, self.rows_done = 0.0, 0
+
+    def cut(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        for chunk in chunks:
+            start, count, row_bytes = 0, len(chunk), self.read_bytes + chunk.nbytes() / chunk.rows
+            while start < count:
+                fitting = self.most_bytes / max(row_bytes, self.result_bytes, 1)
+                elements = max(1, int(min(self.allowed, fitting) * count / chunk.rows))
+                yield chunk.slice(start, start + elements)
+                start += elements
+
+    def learn(self, rows: int, outcome: Outcome) -> int:
+        """Returns the bytes of the result, if they were not known."""
+        if self.predictable:
+            return 0
+        size = outcome.chunk.nbytes()
+        self.result_bytes, self.rows_done = size / rows, self.rows_done + rows
+        self.allowed = min(self._most(rows, outcome), max(self.allowed, rows * (4 if self.on_workers else 8)))
+        return size
+
+    def _most(self, rows: int, outcome: Outcome) -> int:
+        if not self.calls_user:
+            return runs.tuning.planned_rows
+        if not self.on_workers:  # its speed is unknown, so a task stays a small share of what the pass has done
+            least = runs.tuning.caller_rows
+            return least if self.makes_objects else max(least, min(self.rows_done // 8, 8 * least))
+        if not self.timed:
+            return runs.tuning.worker_rows
+        busy = sum(seconds for (_, what), seconds in outcome.counts.items() if what == "busy")
+        return max(1, min(64 * runs.tuning.worker_rows, int(rows * _TASK_SECONDS / max(busy, 1e-6))))
