@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from pipeflow.formats.csv_types import TEXT, Converter, Kind, UnfitError, parse_
 from pipeflow.formats.files import FileFormatError, naming
 
 _DEFAULT_KINDS = {int: pa.int32(), float: pa.float32(), str: TEXT}
+_TOTAL = r"(?i)\s*(grand )?(totals?|sum):?\s*"
 _SKIP_ROWS = "If a title or notes stand above the header, pass over them with skip_rows"
 
 
@@ -88,14 +90,22 @@ class Csv(Format):
         text = pa.concat_arrays([chunk for block in sample for chunk in block.table[name].chunks])
         with naming(sample[0].file):
             kind = self.converter.infer(name, text)[0]
-            first = text[0].as_py() if len(text) > 2 else ""
-            if kind == TEXT and first[:1].isalpha() and self.converter.infer(name, text[1:])[0] not in (TEXT, None):
+            if kind != TEXT or len(text) < 3:
+                return kind
+            keep = f"column_types={{{name!r}: str}} keeps it as text"
+            if _only_words(sample[0].table[:1]) and self._is_typed(name, text[1:]):
                 raise ValueError(
-                    f"column {name!r} has the text {first!r} in its first row only, as if that were the header. "
-                    f"{_SKIP_ROWS}, and name the columns with column_names if the header has two lines; "
-                    f"or else give null_values, or column_types={{{name!r}: str}}"
+                    f"column {name!r} has the text {text[0].as_py()!r} in its first row only, like a header or its units. "
+                    f"{_SKIP_ROWS}, and if the header has two lines, give column_names too; {keep}"
+                )
+            if re.fullmatch(_TOTAL, text[-1].as_py()) and self._is_typed(name, text[:-1]):
+                raise ValueError(
+                    f"column {name!r} ends in {text[-1].as_py()!r}, like a row of sums; remove that row, or {keep}"
                 )
         return kind
+
+    def _is_typed(self, name: str, text: pa.Array) -> bool:
+        return self.converter.infer(name, text)[0] not in (TEXT, None)
 
     def _convert(self, block: Block, name: str, kind: Kind | None, asked: bool) -> pa.Array:
         text = block.table[name].combine_chunks()
@@ -112,6 +122,12 @@ class Csv(Format):
             f"{name!r} holds {text[row].as_py()!r:.80}, which is not {kind} {why}; give its type with column_types, "
             "or list the value in null_values"
         )
+
+
+def _only_words(row: pa.Table) -> bool:
+    """Of several cells, all are empty or start with no number."""
+    cells = [cell for column in row.columns for cell in column.to_pylist()]
+    return len(cells) > 1 and not any(re.match(r"\s*[-+.]?\d", cell) for cell in cells)
 
 
 def _check_names(block: Block, names: list[str]) -> None:

@@ -16,6 +16,7 @@ Kind: TypeAlias = pa.DataType | str  # a string is a date format for `strptime`
 
 _NULLS = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "#N/A", "<NA>", "\\N"]
 _INFERRED = [pa.int64(), pa.uint64(), pa.float64(), pa.bool_(), pa.date32(), pa.timestamp("us"), pa.timestamp("ns")]
+_WHOLE = r"^[-+]?\d+$"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _LOOKS_LIKE = {
     (
@@ -26,6 +27,7 @@ _LOOKS_LIKE = {
     r"^[-+]?(\d*[.,]?\d+([eE][-+]?\d+)?|\d{1,3}([.,' \x{a0}\x{202f}]\d{3})+([.,]\d+)?)$": (
         "numbers with decimal commas or thousands separators; give decimal_point=',', or remove the separators"
     ),
+    r"^(-?\d+(\.\d+)?|\(\d+(\.\d+)?\)|\d+(\.\d+)?-)$": "negative numbers in brackets or with the sign last; write them as -1",
 }
 
 
@@ -57,6 +59,8 @@ class Converter:
         if not len(present):
             return (None, pa.nulls(len(text))) if as_text.null_count == len(text) else (TEXT, as_text)
         for kind in _INFERRED:
+            if kind == pa.float64() and _all_match(present[:64], _WHOLE) and _all_match(self._cleaned(text), _WHOLE):
+                break  # integers that no integer type took
             try:
                 self._cast(present[:64], kind, False)
                 return kind, self.convert(text, kind)
@@ -99,6 +103,7 @@ class Converter:
         return low
 
     def _cleaned(self, text: pa.Array) -> pa.Array:
+        text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
         return _nulled(pc.utf8_trim_whitespace(text), _NULLS if self.null_values is None else ["", *self.null_values])
 
     def _cast(self, text: pa.Array, kind: Kind, asked: bool) -> pa.Array:

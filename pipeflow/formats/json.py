@@ -1,5 +1,6 @@
 """JSON Lines, and arrays of records. This finds where records end; Arrow parses them."""
 
+import bisect
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -96,32 +97,55 @@ def _parse(data: bytes) -> tuple[pa.Table | None, int]:
     try:
         table = _read(text, None)
     except pa.ArrowInvalid as error:
-        row = re.search(r" in row (\d+)", str(error))
-        raise MalformedError(
-            int(starts[min(int(row[1]), len(starts) - 1)]) if row else 0,
-            str(error).replace(row[0] if row else "\0", ""),
-        ) from None
+        raise _first_fault(data, starts.tolist(), ends.tolist(), str(error)) from None
     exact = _ExactTypes(data, starts, ends)
     schema = pa.schema([(name, exact.of(table[name].combine_chunks(), (name,))) for name in table.column_names])
     return table if schema.equals(table.schema) else _read(text, schema), opened
 
 
+def _first_fault(data: bytes, starts: list[int], ends: list[int], problem: str) -> MalformedError:
+    """Arrow does not always say where, so this looks for the shortest run of records that it refuses."""
+
+    def refuses(last: int) -> bool:
+        try:
+            _read(
+                np.frombuffer(b"\n".join(map(data.__getitem__, map(slice, starts[: last + 1], ends))), np.uint8), None
+            )
+        except pa.ArrowInvalid:
+            return True
+        return False
+
+    row = min(bisect.bisect_left(range(len(starts)), True, key=refuses), len(starts) - 1)
+    if "BIGINT" in problem:
+        problem = "an integer needs over 64 bits and would be rounded; write it as a string"
+    return MalformedError(starts[row], re.sub(r" in row \d+", "", problem))
+
+
 def _read(text: Array, schema: pa.Schema | None) -> pa.Table:
-    options = pa.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
-    table = pa.json.read_json(
-        pa.BufferReader(pa.py_buffer(text)),
-        options,
-        pa.json.ParseOptions(explicit_schema=schema, newlines_in_values=True),
-    )
+    reading = pa.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
+    parsing = pa.json.ParseOptions(explicit_schema=schema, newlines_in_values=True)
+    try:
+        table = pa.json.read_json(pa.BufferReader(pa.py_buffer(text)), reading, parsing)
+    except pa.ArrowInvalid:
+        if not re.search(rb"NaN|Infinity", text.data):  # which Python writes, and Arrow may refuse
+            raise
+        return _read_in_python(text)
     try:
         table.validate()
     except pa.ArrowInvalid:  # Arrow miscounts nulls that stand in a list before its first value
-        decoder, written, rows, at = json.JSONDecoder(), text.tobytes().decode(), [], 0
+        return _read_in_python(text)
+    return table
+
+
+def _read_in_python(text: Array) -> pa.Table:
+    decoder, written, rows, at = json.JSONDecoder(), text.tobytes().decode(), [], 0
+    try:
         while (at := written.find("{", at)) >= 0:
             row, at = decoder.raw_decode(written, at)
             rows.append(row)
         return pa.Table.from_struct_array(pa.array(rows))
-    return table
+    except (ValueError, TypeError, OverflowError) as error:
+        raise pa.ArrowInvalid(getattr(error, "msg", str(error))) from None
 
 
 class _ExactTypes:
