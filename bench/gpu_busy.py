@@ -28,6 +28,4 @@ def main(words):
         rate(epoch, 1)
         pairs = sorted((rate(epoch, 3) / (alone := rate(lambda: resident, 3)), alone) for _ in range(3))
         share, alone = pairs[1]
-        print(
-            f"{name}: {share:.1%} of the speed with the data on the GPU, where a step takes {gpu_feed.BATCH / alone * 1e3:.1f} ms"
-        )
+        print(f"{name}: {share:.1%} of the speed with no loading, at a step of {gpu_feed.BATCH / alone * 1e3:.1f} ms")

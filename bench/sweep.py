@@ -37,5 +37,7 @@ def main(words):
         f"{name} ({ratio:.2f})" for name, ratio in sorted(worst.items(), key=lambda item: item[1]) if ratio < 1
     )
     print(
-        f"{len(worst)} cases, each by its worst interface: median {statistics.median(worst.values()):.1f}×; slower: {slower or 'none'}"
+        f"{len(worst)} cases, each by its worst interface: median {statistics.median(worst.values()):.1f}×",
+        f"slower: {slower or 'none'}",
+        sep="\n",
     )

@@ -176,5 +176,7 @@ def _comparisons():
 def main(words):
     ratios = dict(_report(*case) for case in _comparisons() if not words or any(word in case[0] for word in words))
     print(
-        f"{len(ratios)} cases: median {np.median(list(ratios.values())):.1f}×; slower: {[n for n in ratios if ratios[n] < 1] or 'none'}"
+        f"{len(ratios)} cases: median {np.median(list(ratios.values())):.1f}×",
+        f"slower: {[name for name in ratios if ratios[name] < 1] or 'none'}",
+        sep="\n",
     )

@@ -23,7 +23,7 @@ from pipeflow.ops.filter import filter_rows
 from pipeflow.ops.map import map_cells, map_rows
 from pipeflow.ops.mix import Mix
 from pipeflow.ops.pack import Pack
-from pipeflow.ops.pad import PaddingOptions, PadInfo
+from pipeflow.ops.pad_options import Padding, PaddingOptions, PadInfo
 from pipeflow.ops.prefetch import Prefetch
 from pipeflow.ops.repeat import Repeat
 from pipeflow.ops.shuffle import Shuffle
@@ -306,7 +306,9 @@ class Dataset:
         """
         workers = requested(num_parallel_workers)
         return Dataset(
-            shard.levelled(batch.padded_batch(self._node, batch_size, drop_remainder, workers, pad_info, padding))
+            shard.levelled(
+                batch.padded_batch(self._node, batch_size, drop_remainder, workers, pad_info, Padding(**padding))
+            )
         )
 
     def bucket_by_length(
@@ -346,7 +348,7 @@ class Dataset:
             checks.optional_integer("max_tokens", max_tokens),
             length_column,
             checks.optional_integer("pool_size", pool_size),
-            padding,
+            Padding(**padding),
         )
         return Dataset(shard.levelled(node))
 

@@ -105,17 +105,13 @@ def run(path: Path, encoding: str) -> None:
         raise ValueError(f"{path} has {count} lines of text, and the demo needs 10")
     train, held_out = sequences.split([0.9, 0.1])
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    print(
-        f"Training on {len(train):,} lines, on the {'GPU' if device == 'cuda' else 'CPU'}:\n{batches_of(train.shuffle())}\n",
-        flush=True,
-    )
+    print(f"Training on {len(train):,} lines, on {device}, from this chain:")
+    print(batches_of(train.shuffle()), end="\n\n", flush=True)
     fit(train, held_out, device)
     bucketed, plain = padding_in(batches_of(train.shuffle())), padding_in(train.shuffle().padded_batch(64, masks=True))
     print(f"Padding: {bucketed:.1%} of the slots, against {plain:.1%} in plain batches of 64")
     ours, theirs = rows_per_second(batches_of(train.shuffle())), rows_per_second(dataloader_for(train))
-    print(
-        f"Shuffling, bucketing and padding: {ours:,.0f} rows/s, against {theirs:,.0f} for DataLoader ({ours / theirs:.1f}x)"
-    )
+    print(f"Shuffle, bucket, pad: {ours:,.0f} rows/s, against {theirs:,.0f} for DataLoader ({ours / theirs:.1f}x)")
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from pipeflow.columns.base import Column, Form
 from pipeflow.columns.build import from_cells
+from pipeflow.columns.stacking import blame
 
 
 class Positional(str):
@@ -65,7 +66,8 @@ def _from_mappings(rows: Sequence[Any], names: Sequence[str], exactly: bool) -> 
     except KeyError as error:
         if not exactly:
             raise ValueError(f"a row has no key {error}, which column_names asks for") from None
-    raise unlike_names(next(list(row) for row in rows if row.keys() != set(names)), names)
+    odd = next(number for number, row in enumerate(rows) if row.keys() != set(names))
+    raise blame(unlike_names(list(rows[odd]), names), odd)
 
 
 def named_column(name: str, cells: Sequence[Any]) -> Column:

@@ -1,5 +1,6 @@
 """A dataset dressed as a `DataLoader`, for trainers that insist on one."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -35,6 +36,16 @@ class _Epochs(IterableDataset[Any]):
         return iterator
 
     def __iter__(self) -> Iterator[Any]:
+        """Only a loader that was rebuilt around it comes here, as `skip_first_batches` does to resume."""
+        told = self._loaded is not None or (self._epoch is not None and self._options.seed is not None)
+        if self._node.reshuffled and self._iterator is None and not told:
+            raise RuntimeError(
+                "the loader was rebuilt to resume, but does not know which order to repeat: give as_dataloader a seed, "
+                "and call set_epoch on it first, as in the recipe for Trainer in docs/ranks.md"
+            )
+        return self.one_pass()
+
+    def one_pass(self) -> Iterator[Any]:
         """The pass is chosen at the first `next()`: Lightning calls `iter` before it sets the epoch."""
         self._iterator = iterator = self._next_pass()
         self._epoch = self._loaded = None
@@ -47,9 +58,11 @@ class _Epochs(IterableDataset[Any]):
     def set_epoch(self, epoch: int) -> None:
         self._epoch = epoch
 
-    def state_dict(self) -> dict[str, Any]:
-        pending = self._iterator is None or self._loaded is not None
-        return (self._next_pass() if pending or self._iterator is None else self._iterator).state_dict()
+    def state_dict(self, for_lightning: bool) -> dict[str, Any]:
+        """Where the length is unknown, Lightning holds one batch that it has not yet trained on."""
+        if self._iterator is None or self._loaded is not None:
+            return self._next_pass().state_dict()
+        return self._iterator._state(int(for_lightning and self._passes.length(self._node) is None))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._new_iterator().load_state_dict(state)
@@ -84,7 +97,7 @@ class Loader(DataLoader[Any]):
         vars(self)["sampler"] = _EpochSetter(self.dataset)  # DataLoader refuses a plain assignment
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return iter(self.dataset)
+        return self.dataset.one_pass()
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -95,7 +108,8 @@ class Loader(DataLoader[Any]):
 
     def state_dict(self) -> dict[str, Any]:
         """The position of the latest pass."""
-        return self.dataset.state_dict()
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        return self.dataset.state_dict(for_lightning=caller.endswith("utilities.combined_loader"))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass goes on from this state, unless `set_epoch` then names another epoch."""

@@ -147,10 +147,10 @@ class DatasetIterator(Generic[T]):
     def _own_seed(self) -> int:
         return self._passes.seed_for(self._graph) if self._seed is None else self._seed
 
-    def _delivered(self) -> Position:
+    def _delivered(self, batches_back: int = 0) -> Position:
         if self._chunk is None:
             return self._position
-        return self._chunk.position_after(len(self._chunk) - operator.length_hint(self._undelivered))
+        return self._chunk.position_after(len(self._chunk) - operator.length_hint(self._undelivered) - batches_back)
 
     def _pause(self) -> None:
         self._position, self._parcels = self._delivered(), None
@@ -184,8 +184,12 @@ class DatasetIterator(Generic[T]):
         >>> [batch["index"].tolist() for batch in resumed]
         [[2, 3], [4, 5]]
         """
+        return self._state(0)
+
+    def _state(self, batches_back: int) -> dict[str, Any]:
+        """It can go back by one batch, since the last one delivered is always from the chunk in hand."""
         epoch = self._passes.next_epoch if self._epoch is None else self._epoch
-        state = states.State(self._own_seed(), epoch, self._delivered(), self._loops_done)
+        state = states.State(self._own_seed(), epoch, self._delivered(batches_back), self._loops_done)
         return states.encode(state, Context.of(Run(self._graph)))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -5,8 +5,7 @@ from typing import Any
 
 from pipeflow.delivery.stats import aligned
 from pipeflow.display.style import STYLE
-from pipeflow.engine.node import Context, Graph, Node
-from pipeflow.engine.run import Run
+from pipeflow.engine.node import Node, length_at_hand
 from pipeflow.workers.choice import Place
 
 
@@ -40,9 +39,8 @@ def _lines(node: Node) -> list[tuple[str, Node]]:
 
 
 def summary(node: Node) -> str:
-    graph = Graph(node)
     try:
-        length = node.length(Context.of(Run(graph, passive=True))) if all(n.at_hand() for n in graph.nodes) else None
+        length = length_at_hand(node)
     except Exception:  # the pass will raise it where it can be read
         length = None
     unit = "batches" if node.batched else "rows"

@@ -184,6 +184,12 @@ class Graph:
         self.ids = {node: number for number, node in enumerate(self.nodes)}
 
 
+def length_at_hand(node: Node) -> int | None:
+    """The length, if it is known without reading a file or a row."""
+    graph = Graph(node)
+    return node.length(Context.of(Run(graph, passive=True))) if all(n.at_hand() for n in graph.nodes) else None
+
+
 def _inputs_first(node: Node, seen: dict[Node, None]) -> dict[Node, None]:
     if node not in seen:
         for earlier in node.inputs:

@@ -29,8 +29,8 @@ def plan(owed: Sequence[Owed], fuse: bool = True) -> list[Stage]:
 
 def _common_place(stage: Stage, debt: Owed) -> Place | Workers | None:
     first, second = stage.place, debt.place
-    if debt.step.calls_user and isinstance(first, Workers) and any(earlier.step.collates for earlier in stage.owed):
-        return None  # a worker may hand collating back to the caller, with all that follows it
+    if debt.step.calls_user and isinstance(first, Workers) and any(earlier.step.needs_types for earlier in stage.owed):
+        return None  # a worker may hand such a step back to the caller, with all that follows it
     if first == second or second is Place.ANYWHERE:
         return first
     if first is Place.ANYWHERE:

@@ -1,7 +1,6 @@
 """Readers that each work one chunk ahead on a pool, and are drained in order."""
 
 import collections
-import functools
 import itertools
 import time
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from pipeflow.engine.run import Run
 
 class ReadAhead:
     def __init__(self, pool: Executor, chunks: Iterator[Chunk]) -> None:
-        self._start = functools.partial(pool.submit, _timed_next, chunks)
+        self._start = lambda: pool.submit(_timed_next, chunks)
         self._future = self._start()
 
     def next(self, timeout: float | None) -> tuple[Chunk | None, float]:

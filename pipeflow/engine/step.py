@@ -23,7 +23,8 @@ class Step:
     label: str
     place: Place | Workers = Place.ANYWHERE
     calls_user = False
-    collates = False  # it turns groups of rows into batches, and wants every column's type settled first
+    collates = False  # it turns groups of rows into batches
+    needs_types = False  # columns of only nulls or empty lists must first take the type of earlier rows
     names_columns = False  # a user's rows decide which columns come out
     counted = True  # its rows are those that the statistics show for its node
     expands = False  # its output may be much larger than its input

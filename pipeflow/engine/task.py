@@ -59,7 +59,7 @@ def run_steps(
     try:
         while number < len(owed) and len(chunk):
             step, task.node_id, lane, _ = owed[number]
-            if step.collates and not lane:
+            if step.needs_types and not lane:
                 chunk = settle_blanks(chunk, seen, number)
                 if examples is None and any(isinstance(column, Blank) for column in chunk.columns.values()):
                     return Outcome(chunk, number, task.failure, task.skipped, task.counts, seen)

@@ -12,7 +12,8 @@ from pipeflow.engine.lanes import Unite, owed_in_lanes, side_by_side
 from pipeflow.engine.node import Context, Flow, Hints, Node, grouped
 from pipeflow.engine.step import Owed, Step
 from pipeflow.ops.collate import BatchInfo, CallCollate, MapThenStack, RaggedForms, Stack
-from pipeflow.ops.pad import Pad, PaddingOptions, PadInfo
+from pipeflow.ops.pad import Pad
+from pipeflow.ops.pad_options import Padding, PadInfo
 from pipeflow.ops.wiring import Wiring, replaced
 from pipeflow.workers.choice import Workers
 
@@ -137,7 +138,7 @@ def padded_batch(
     drop_remainder: bool,
     workers: Workers | None,
     pad_info: PadInfo | None,
-    options: PaddingOptions,
+    options: Padding,
 ) -> Node:
     step = Pad("padded_batch", pad_info, options, workers=workers)
-    return Batch("padded_batch", source, size, drop_remainder, step, pad_info=pad_info, **options)
+    return Batch("padded_batch", source, size, drop_remainder, step, pad_info=pad_info, **options.given())

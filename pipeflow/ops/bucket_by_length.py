@@ -15,7 +15,8 @@ from pipeflow.engine.feed import Feed
 from pipeflow.engine.node import Context, Flow, Node
 from pipeflow.engine.step import Step, Task
 from pipeflow.ops.bucket import Buckets, Measured, measure_of, with_measure, without_measure
-from pipeflow.ops.pad import Pad, PaddingOptions, PadInfo
+from pipeflow.ops.pad import Pad
+from pipeflow.ops.pad_options import Padding, PadInfo
 from pipeflow.randomness.keys import combine
 from pipeflow.randomness.permutation import shuffled
 from pipeflow.workers.choice import Place
@@ -180,7 +181,7 @@ def bucket_by_length(
     max_tokens: int | None,
     length_column: str | None,
     pool_size: int | None,
-    options: PaddingOptions,
+    options: Padding,
 ) -> Node:
     if function is not None and length_column is not None:
         raise ValueError("give element_length_function or length_column, not both")
@@ -196,7 +197,7 @@ def bucket_by_length(
     function = function and checks.function("element_length_function", function)
     measure = MeasureLength(names, function, length_column, pad, max_tokens)
     shown: dict[str, Any] = {"column_names": names, "batch_size": batch_size, "max_tokens": max_tokens}
-    shown |= {"length_column": length_column, "pool_size": pool_size, "pad_info": pad_info, **options}
+    shown |= {"length_column": length_column, "pool_size": pool_size, "pad_info": pad_info, **options.given()}
     node: Measured
     if boundaries is None:
         node = ByPools(NAME, source, pad, drop_remainder, **shown)

@@ -62,7 +62,7 @@ def parse_ragged(ragged: RaggedForms | None) -> dict[str, tuple[str, int]]:
 
 
 class Stack(Step):
-    collates = True
+    collates = needs_types = True
 
     def __init__(self, label: str, ragged: RaggedForms | None = None, workers: Workers | None = None) -> None:
         self.label, self.ragged, self.place = label, parse_ragged(ragged), workers or Place.ANYWHERE
@@ -129,7 +129,7 @@ class MapThenStack(Stack):
 
 
 class CallCollate(Step):
-    collates = calls_user = names_columns = True
+    collates = needs_types = calls_user = names_columns = True
 
     def __init__(self, function: Callable[[list[Any]], Any], workers: Workers | None) -> None:
         self.label, self.function = f"batch(collate_fn={name_of(function)})", function

@@ -1,15 +1,16 @@
 """Sources that run a user's code: objects with `__getitem__`, generators and other iterables."""
 
 import itertools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from pipeflow.columns.base import Column
-from pipeflow.columns.build import snapshot
+from pipeflow.columns.build import from_array, snapshot
 from pipeflow.columns.chunk import ROW, Chunk, new_ids
-from pipeflow.columns.rows import from_rows, names_in, unlike_names
+from pipeflow.columns.rows import default_names, from_rows, names_in, unlike_names
 from pipeflow.engine import run as runs
 from pipeflow.engine.node import Context, Flow, Node
 from pipeflow.engine.step import Step, StoppedError, Task
@@ -30,6 +31,10 @@ class Fetch(Step):
         self.place = workers or Place.CALLER
 
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
+        if tensors := _plain_tensors(self.source):
+            numbers, names = chunk.ids[:, ROW].astype(np.int64), self.names or default_names(len(tensors))
+            if len(names) == len(tensors):
+                return chunk.holding({n: from_array(t).take(numbers) for n, t in zip(names, tensors, strict=True)})
         if getattr(self.source, "__getitems__", None):
             done = task.call_on_many(self._fetch_many, chunk, _ONE_ROW_ONLY)
             if task.failure is None or _ONE_ROW_ONLY not in task.failure.error.args:
@@ -49,6 +54,12 @@ class Fetch(Step):
         if not isinstance(rows, list | tuple) or len(rows) != len(numbers):
             raise ValueError(f"__getitems__ must return a list with one row for each of its {len(numbers)} indices")
         return chunk.holding(from_rows(rows, self.names))
+
+
+def _plain_tensors(source: Any) -> Any:
+    """Those of torch's own `TensorDataset`, whose rows can then be gathered at once."""
+    is_one = type(source) is getattr(sys.modules.get("torch.utils.data"), "TensorDataset", None)
+    return source.tensors if is_one and all(tensor.is_cpu and not tensor.is_sparse for tensor in source.tensors) else ()
 
 
 class Fetched(IndexedSource):

@@ -72,7 +72,7 @@ def filled(name: str, column: Column, value: Any) -> Column:
 
 
 class Fill(Step):
-    label = "fill_null"
+    label, needs_types = "fill_null", True
 
     def __init__(self, values: dict[str, Any]) -> None:
         self.values = values

@@ -1,8 +1,8 @@
-"""The step that pads grouped rows, and its options."""
+"""The step that pads grouped rows."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,77 +18,34 @@ from pipeflow.columns.stacking import blame, collate, lengths_along, stack
 from pipeflow.engine.lanes import check_distinct
 from pipeflow.engine.step import Step, Task
 from pipeflow.ops.collate import sizes_of
+from pipeflow.ops.pad_options import Padding, PadInfo, new_names, parse_pad_info
 from pipeflow.workers.choice import Place, Workers
 
 SHOWN_MASK = "\0mask of "  # starts the name of a column that only `preview` gets
-
-PadInfo = Mapping[str, tuple[Sequence[int | None] | None, Any]]
-
-
-class PaddingOptions(TypedDict, total=False):
-    """The keywords of `padded_batch` and `bucket_by_length`."""
-
-    pad_side: Literal["right", "left"]
-    columns: checks.Names | None
-    axis: int
-    max_length: int | None
-    truncate: Literal["right", "left"] | None
-    pad_to_multiple_of: int | None
-    lengths: bool | Mapping[str, str]
-    masks: bool | Mapping[str, str]
-    time_major: bool
-
-
-def _parse_pad_info(pad_info: PadInfo | None) -> dict[str, tuple[tuple[int | None, ...] | None, Any]]:
-    if pad_info is not None and not isinstance(pad_info, Mapping):
-        raise TypeError(f"pad_info must be a dict such as {{'ids': ([128], 0)}}, not {pad_info!r}")
-    parsed = {}
-    for name, entry in (pad_info or {}).items():
-        shape, value = (None, None) if entry is None else entry if _is_pair(entry) else (entry, None)
-        if not _is_pair(entry or (None, None)) or not (shape is None or isinstance(shape, list | tuple)):
-            raise TypeError(f"pad_info[{name!r}] must be (shape, value), such as ([128], 0) or (None, -1): {entry!r}")
-        what = f"each size in pad_info[{name!r}]"
-        sizes = shape and tuple(checks.optional_integer(what, None if size == -1 else size) for size in shape)
-        parsed[name] = sizes or None, value
-    return parsed
-
-
-def _is_pair(entry: Any) -> bool:
-    return isinstance(entry, tuple | list) and len(entry) == 2
-
-
-def _new_names(option: str, value: Any) -> bool | dict[str, str]:
-    if not isinstance(value, Mapping):
-        return checks.flag(option, value)
-    checks.names(option, list(value.values()))
-    return dict(value)
 
 
 class Pad(Step):
     """The options hold for the *chosen* columns. All others are padded to the largest row of their batch."""
 
-    collates = True
+    collates = needs_types = True
 
     def __init__(
         self,
         label: str,
         pad_info: PadInfo | None,
-        options: PaddingOptions,
+        options: Padding,
         bucketed: tuple[str, ...] = (),
         workers: Workers | None = None,
     ) -> None:
-        for name in options:
-            checks.choice("a padding option", name, PaddingOptions.__annotations__)
-        self.label, self.place, self.info = label, workers or Place.ANYWHERE, _parse_pad_info(pad_info)
-        self.left = checks.choice("pad_side", options.get("pad_side", "right"), ("right", "left")) == "left"
-        self.axis = checks.integer("axis", options.get("axis", 0), 0)
-        self.max_length = checks.optional_integer("max_length", options.get("max_length"))
-        self.truncate = checks.choice("truncate", options.get("truncate"), (None, "right", "left"))
-        self.multiple = checks.optional_integer("pad_to_multiple_of", options.get("pad_to_multiple_of")) or 1
-        self.lengths = _new_names("lengths", options.get("lengths", False))
-        self.masks = _new_names("masks", options.get("masks", False))
-        self.time_major = checks.flag("time_major", options.get("time_major", False))
-        self.named = checks.optional_names("columns", options.get("columns"))
+        self.label, self.place, self.info = label, workers or Place.ANYWHERE, parse_pad_info(pad_info)
+        self.left = checks.choice("pad_side", options.pad_side, ("right", "left")) == "left"
+        self.axis = checks.integer("axis", options.axis, 0)
+        self.max_length = checks.optional_integer("max_length", options.max_length)
+        self.truncate = checks.choice("truncate", options.truncate, (None, "right", "left"))
+        self.multiple = checks.optional_integer("pad_to_multiple_of", options.pad_to_multiple_of) or 1
+        self.lengths, self.masks = new_names("lengths", options.lengths), new_names("masks", options.masks)
+        self.time_major = checks.flag("time_major", options.time_major)
+        self.named = checks.optional_names("columns", options.columns)
         self.implied = tuple(dict.fromkeys([*bucketed, *self.info]))
         self.labels_are_widths = False
         if self.truncate and not (self.max_length or any(shape for shape, _ in self.info.values())):

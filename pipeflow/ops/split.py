@@ -11,7 +11,7 @@ from pipeflow.columns.base import Form, offsets_of
 from pipeflow.columns.chunk import PART, PLACE, ROW, Chunk
 from pipeflow.columns.memory import Array
 from pipeflow.engine.memo import Memo
-from pipeflow.engine.node import Context, Hints, Node
+from pipeflow.engine.node import Context, Hints, Node, length_at_hand
 from pipeflow.engine.step import Step, Task
 from pipeflow.ops.sample import Picking
 from pipeflow.ops.scan import scan_column
@@ -114,6 +114,8 @@ def split(source: Node, sizes: Sizes, seed: int | None, stratify: str | None) ->
     parts = range(len(sizes.values))
     if source.indexed:
         memo = Memo()
+        if (rows := length_at_hand(source)) is not None:
+            sizes.edges(rows)
         return [Part(source, sizes, part, seed, stratify, memo) for part in parts]
     if sizes.counts or seed is None or stratify:
         raise ValueError(

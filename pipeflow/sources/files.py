@@ -9,10 +9,12 @@ from typing import Any, Unpack
 from pipeflow import checks
 from pipeflow.checks import Names
 from pipeflow.dataset import Dataset
+from pipeflow.engine.node import Node
 from pipeflow.formats.base import Format
 from pipeflow.formats.files import Paths, find_files
 from pipeflow.ops.files import LoadedFiles, StreamedFiles
-from pipeflow.sources.options import SourceOptions, threads_in, with_options
+from pipeflow.sources.options import SourceOptions, with_options
+from pipeflow.workers.choice import requested
 
 _LOADED_UP_TO = 64 * 2**20
 
@@ -21,18 +23,24 @@ class FileOptions(SourceOptions, total=False):
     storage_options: Mapping[str, Any] | None
 
 
-class _FileDataset(Dataset):
-    def __init__(self, files: Paths, reader: Format, streaming: bool | None, options: FileOptions, **arguments: Any):
-        found = find_files(files, options.pop("storage_options", None))
-        if streaming is None:
-            streaming = sum(_LOADED_UP_TO + 1 if file.size is None else file.size for file in found) > _LOADED_UP_TO
-        kind = StreamedFiles if checks.flag("streaming", streaming) else LoadedFiles
-        super().__init__(
-            with_options(kind(type(self).__name__, found, reader, threads_in(options), **arguments), options)
-        )
+def _over_files(
+    source: Dataset,
+    files: Paths,
+    reader: Format,
+    streaming: bool | None,
+    shown: dict[str, Any],
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+    **options: Unpack[SourceOptions],
+) -> Node:
+    found, workers = find_files(files, storage_options), requested(options.get("num_parallel_workers"))
+    if streaming is None:
+        streaming = sum(_LOADED_UP_TO + 1 if file.size is None else file.size for file in found) > _LOADED_UP_TO
+    kind = StreamedFiles if checks.flag("streaming", streaming) else LoadedFiles
+    return with_options(kind(type(source).__name__, found, reader, workers, **shown), **options)
 
 
-class TextFileDataset(_FileDataset):
+class TextFileDataset(Dataset):
     """One row, in the column `text`, for each line that is not empty.
 
     `files` is a path, folder, glob, URL or a list of them. `streaming=None` loads up to 64 MiB and streams more.
@@ -54,10 +62,10 @@ class TextFileDataset(_FileDataset):
         from pipeflow.formats.text import Text
 
         reader = Text(checks.flag("keep_empty", keep_empty), encoding)
-        super().__init__(files, reader, streaming, options, keep_empty=keep_empty or None)
+        super().__init__(_over_files(self, files, reader, streaming, {"keep_empty": keep_empty or None}, **options))
 
 
-class CSVDataset(_FileDataset):
+class CSVDataset(Dataset):
     """Columns named by the header and typed by their content. The separator is found for each file.
 
     `column_names` are for a file with no header. `column_types` maps names to NumPy dtypes, `str` or date formats.
@@ -86,14 +94,13 @@ class CSVDataset(_FileDataset):
 
         names = checks.optional_names("column_names", column_names)
         reader = Csv(field_delim, column_defaults, names, column_types, null_values, skip_rows, decimal_point, encoding)
-        shown = {"field_delim": field_delim, "column_defaults": column_defaults, "column_names": names}
-        shown |= {"column_types": {name: str(kind) for name, kind in reader.kinds.items()} or None}  # type: ignore[dict-item]
-        super().__init__(
-            files, reader, streaming, options, **shown, null_values=null_values, skip_rows=skip_rows or None
-        )
+        shown: dict[str, Any] = {"field_delim": field_delim, "column_defaults": column_defaults, "column_names": names}
+        shown |= {"column_types": {name: str(kind) for name, kind in reader.kinds.items()} or None}
+        shown |= {"null_values": null_values, "skip_rows": skip_rows or None}
+        super().__init__(_over_files(self, files, reader, streaming, shown, **options))
 
 
-class JSONDataset(_FileDataset):
+class JSONDataset(Dataset):
     """JSON Lines, or one array of records. Lists become ragged columns, objects dict cells, and missing keys `None`.
 
     >>> _ = Path("rows.jsonl").write_text('{"ids": [1, 2]}\\n{"ids": [3], "tag": "new"}\\n')
@@ -106,10 +113,10 @@ class JSONDataset(_FileDataset):
     ) -> None:
         from pipeflow.formats.json import Json
 
-        super().__init__(files, Json(encoding), streaming, options)
+        super().__init__(_over_files(self, files, Json(encoding), streaming, {}, **options))
 
 
-class ParquetDataset(_FileDataset):
+class ParquetDataset(Dataset):
     """Parquet files, whose columns are matched by name. A stream reads, shuffles and shards them by row group.
 
     >>> pf.RangeDataset(3).save("numbers.parquet")
@@ -128,10 +135,10 @@ class ParquetDataset(_FileDataset):
         from pipeflow.formats.parquet import Parquet
 
         names = checks.optional_names("columns", columns)
-        super().__init__(files, Parquet(names), streaming, options, columns=names)
+        super().__init__(_over_files(self, files, Parquet(names), streaming, {"columns": names}, **options))
 
 
-class TarDataset(_FileDataset):
+class TarDataset(Dataset):
     """A stream of WebDataset shards: the column `key`, and a column of `bytes` for each extension.
 
     >>> import tarfile
@@ -145,4 +152,4 @@ class TarDataset(_FileDataset):
     def __init__(self, files: Paths, **options: Unpack[FileOptions]) -> None:
         from pipeflow.formats.tar import Tar
 
-        super().__init__(files, Tar(), True, options)
+        super().__init__(_over_files(self, files, Tar(), True, {}, **options))

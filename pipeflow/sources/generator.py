@@ -50,7 +50,7 @@ class GeneratorDataset(Dataset):
             node = _in_batches(node, batch_sampler, collate_fn, workers, options)
         elif collate_fn is not None:
             raise ValueError("collate_fn here needs batch_sampler; for batches of one size, give it to batch()")
-        typed = Dataset(with_options(node, options))
+        typed = Dataset(with_options(node, **options))
         if column_types is not None and len(column_types) != len(names or ()):
             raise ValueError("column_types needs one dtype for each of column_names")
         for name, dtype in zip(names or (), column_types or (), strict=False):

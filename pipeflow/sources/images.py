@@ -74,7 +74,7 @@ class ImageFolderDataset(Dataset):
         columns = {"image": Objects.of(paths), "label": from_array(np.array(labels, np.int64))}
         node = InMemory("ImageFolderDataset", functools.partial(dict, columns), _NAMES, len(paths), paths, files=folder)
         steps = [ReadFile(), Decode()] if checks.flag("decode", decode) else [ReadFile()]
-        listing = Dataset(with_options(node, options))
+        listing = Dataset(with_options(node, **options))
         super().__init__(listing.map(steps, "image", None, options.get("num_parallel_workers"))._node)
 
     def get_class_indexing(self) -> dict[str, int]:
@@ -119,7 +119,7 @@ class MnistDataset(Dataset):
                 f"{folder} lacks some of {[n.replace('[-.]', '-') for both in names for n in both]}"
             )
         make = functools.partial(_joined, image_sets.read_mnist, pairs)
-        super().__init__(with_options(InMemory("MnistDataset", make, _NAMES, files=folder, usage=usage), options))
+        super().__init__(with_options(InMemory("MnistDataset", make, _NAMES, files=folder, usage=usage), **options))
 
 
 class Cifar10Dataset(Dataset):
@@ -137,4 +137,4 @@ class Cifar10Dataset(Dataset):
         if not (files := image_sets.find(folder, names)):
             raise FileNotFoundError(f"{folder} has none of {names}; this reads the binary edition, not the Python one")
         make = functools.partial(_joined, image_sets.read_cifar10, [[file] for file in files])
-        super().__init__(with_options(InMemory("Cifar10Dataset", make, _NAMES, files=folder, usage=usage), options))
+        super().__init__(with_options(InMemory("Cifar10Dataset", make, _NAMES, files=folder, usage=usage), **options))

@@ -42,7 +42,7 @@ class NumpySlicesDataset(Dataset):
         if len(set(sizes.values())) > 1:
             raise ValueError(f"the columns must have the same number of rows, not {sizes}")
         node = InMemory("NumpySlicesDataset", functools.partial(_columns, parts), tuple(parts), max(sizes.values()))
-        super().__init__(with_options(node, options))
+        super().__init__(with_options(node, **options))
 
 
 def _named_parts(data: Any, names: tuple[str, ...] | None) -> dict[str, Any]:
@@ -94,7 +94,7 @@ class RangeDataset(Dataset):
         if checks.integer("step", step, None) == 0:
             raise ValueError("step must not be 0")
         numbers = range(checks.optional_integer("start", start, None) or 0, checks.integer("stop", stop, None), step)
-        super().__init__(with_options(Range(numbers), options))
+        super().__init__(with_options(Range(numbers), **options))
 
 
 class ArrowDataset(Dataset):
@@ -115,7 +115,7 @@ class ArrowDataset(Dataset):
             table = arrow.table_of(data)
             names = checks.names("the columns of data", table.column_names)
             node = InMemory("ArrowDataset", functools.partial(from_table, table), names, table.num_rows)
-        super().__init__(with_options(node, options))
+        super().__init__(with_options(node, **options))
 
 
 def _mapped(files: list[File]) -> dict[str, Column]:

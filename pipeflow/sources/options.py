@@ -8,13 +8,12 @@ import numpy as np
 from pipeflow import checks
 from pipeflow.columns.build import is_tensor
 from pipeflow.dataset import NEEDS_INDEX
-from pipeflow.engine.node import Node
+from pipeflow.engine.node import Node, length_at_hand
 from pipeflow.ops.sample import Sample, UserSample
 from pipeflow.ops.shard import LENIENT, shard
 from pipeflow.ops.shuffle import Shuffle
 from pipeflow.ops.take import Take
 from pipeflow.sources.samplers import BuiltIn, DistributedSampler, Sampler, SubsetSampler
-from pipeflow.workers.choice import Workers, requested
 
 
 class SourceOptions(TypedDict, total=False):
@@ -26,17 +25,19 @@ class SourceOptions(TypedDict, total=False):
     num_parallel_workers: int | None
 
 
-def threads_in(options: SourceOptions) -> Workers | None:
-    return requested(options.get("num_parallel_workers"))
-
-
-def with_options(node: Node, options: SourceOptions) -> Node:
-    for name in options:
-        checks.choice(f"a keyword of {node.name}", name, SourceOptions.__annotations__)
-    threads_in(options)
-    sampler, size, rank = options.get("sampler"), options.get("num_shards"), options.get("shard_id")
-    shuffle = checks.flag("shuffle", options.get("shuffle") or False)
-    limits = [checks.optional_integer("num_samples", options.get("num_samples"))]
+def with_options(
+    node: Node,
+    *,
+    num_samples: int | None = None,
+    shuffle: bool | None = None,
+    sampler: Iterable[int] | None = None,
+    num_shards: int | None = None,
+    shard_id: int | None = None,
+    num_parallel_workers: int | None = None,
+) -> Node:
+    checks.optional_integer("num_parallel_workers", num_parallel_workers)
+    size, rank, shuffle = num_shards, shard_id, checks.flag("shuffle", shuffle or False)
+    limits = [checks.optional_integer("num_samples", num_samples)]
     if sampler is not None and not node.indexed:
         raise TypeError(f"a sampler {NEEDS_INDEX}")
     if sampler is not None and shuffle:
@@ -63,7 +64,8 @@ def _sampled(node: Node, sampler: Any) -> Node:
     if isinstance(sampler, list | tuple | range | np.ndarray) or is_tensor(sampler):
         sampler = SubsetSampler(sampler)
     if isinstance(sampler, BuiltIn) and type(sampler).__iter__ is Sampler.__iter__:
-        return Sample(node, sampler)
+        length_at_hand(sampled := Sample(node, sampler))  # it raises if the sampler does not fit the source
+        return sampled
     if not isinstance(sampler, Iterable):
         raise TypeError(f"sampler must be a Sampler or an iterable of row numbers, not {sampler!r}")
     return UserSample(node, sampler)

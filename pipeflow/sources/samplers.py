@@ -156,12 +156,13 @@ class WeightedRandomSampler(BuiltIn):
 
     def pick(self, draws: Array, size: int, seed: int) -> Array:
         if self.replacement:
-            return self._candidates[np.searchsorted(self._edges[:-1], uniform(draws, seed) * self._edges[-1], "right")]
+            chosen = np.searchsorted(self._edges[:-1], uniform(draws, seed) * self._edges[-1], "right")
+            return np.asarray(self._candidates[chosen])
         latest = self._latest
         if latest is None or latest[0] != seed:  # a race of exponential clocks, each as fast as its weight
             times = -np.log1p(-uniform(self._candidates, seed)) / self.weights[self._candidates]
             latest = self._latest = seed, self._candidates[np.argsort(times, kind="stable")]
-        return np.asarray(latest[1][draws])
+        return latest[1][draws]
 
 
 class DistributedSampler(Sampler):

@@ -43,6 +43,7 @@ class Encoded:
         if height * width > PIXEL_LIMIT:
             raise ValueError(f"the image claims {width}×{height} pixels, over the limit of {PIXEL_LIMIT:,}")
         self.orientation = self._orientation() if exif else 1
+        self.flips = self.orientation in (3, 4, 7, 8), self.orientation in (2, 3, 6, 7)  # after any swap of axes
         self.stored_size = height, width
         self.height, self.width = (width, height) if self.orientation > 4 else (height, width)
 
@@ -83,7 +84,7 @@ class Encoded:
             raise ValueError(f"the image cannot be decoded, and may be damaged or cut off: {error}") from None
         if self.orientation > 4:
             image = image.swapaxes(0, 1)
-        return image[:: -1 if self.orientation in (3, 4, 7, 8) else 1, :: -1 if self.orientation in (2, 3, 6, 7) else 1]
+        return image[:: -1 if self.flips[0] else 1, :: -1 if self.flips[1] else 1]
 
     def _jpeg(self, raw: bool, reduction: int) -> Array | None:
         """None leaves it to Pillow: many cameras write files with flaws that do not touch the pixels."""

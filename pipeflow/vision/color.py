@@ -63,7 +63,14 @@ def auto_contrast(image: Array, _: Any) -> Any:
 
 
 def equalize(image: Array, _: Any) -> Any:
-    return _call("merge", [_call("equalizeHist", plane) for plane in _call("split", image)])
+    """As in Pillow, which the published RandAugment uses. OpenCV's own differs by up to a tenth of the range."""
+    counts = np.array([_call("calcHist", [image], [n], None, [256], [0, 256]).ravel() for n in range(3)], np.int64).T
+    brightest = counts[255 - np.argmax(counts[::-1] > 0, axis=0), range(3)]
+    step = (counts.sum(0) - brightest) // 255
+    levels = (counts.cumsum(0) - counts + step // 2) // np.maximum(step, 1)
+    return _call(
+        "LUT", image, np.where(step > 0, np.minimum(levels, 255), _LEVELS[:, None]).astype(np.uint8, order="C")[:, None]
+    )
 
 
 def _each_image(column: Column, steps: list[list[tuple[Operation, Any]]]) -> Column:

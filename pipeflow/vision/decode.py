@@ -10,6 +10,7 @@ from pipeflow.columns import memory
 from pipeflow.columns.arrays import Arrays, Dense
 from pipeflow.columns.base import Column, Form
 from pipeflow.columns.build import from_cells
+from pipeflow.extras import require
 from pipeflow.randomness.draws import Draws
 from pipeflow.transforms.base import Transform
 from pipeflow.vision.codecs import Encoded
@@ -17,6 +18,7 @@ from pipeflow.vision.pixels import Inter, Size, resized
 from pipeflow.vision.tensors import ToPIL
 from pipeflow.vision.windows import RandomResizedCrop, Resize
 
+_LARGE = 2**20  # pixels from which halving saves more than the slower resize after it costs
 _SPARE = 1.5  # a reduced decoding keeps this many times the pixels that the resize needs, in each direction
 
 
@@ -76,13 +78,19 @@ class _DecodeResized(Transform):
         return Dense(stack)
 
     def _part(self, image: Encoded, top: int, left: int, height: int, width: int, *size: int) -> Any:
-        spare = min(height / size[0], width / size[1]) / _SPARE
-        pixels = image.pixels(reduction=next((n for n in (8, 4, 2) if n <= spare), 1))
-        down, across = pixels.shape[0] / image.height, pixels.shape[1] / image.width
-        part = pixels[
-            round(top * down) : round((top + height) * down), round(left * across) : round((left + width) * across)
-        ]
-        return resized(part[None], size[0], size[1], self.resize.interpolation)[0]
+        mode, spare = self.resize.interpolation, min(height / size[0], width / size[1]) / _SPARE
+        worth_it = (8, 4, 2) if image.height * image.width > _LARGE else (8, 4)
+        reduction = next((n for n in worth_it if n <= spare), 1) if image.reducible else 1
+        pixels = image.pixels(reduction=reduction)
+        if pixels.shape[:2] == (image.height, image.width):
+            return resized(pixels[None, top : top + height, left : left + width], size[0], size[1], mode)[0]
+        # The part's edges now lie between pixels, which only Pillow's resize can follow.
+        down, across = (
+            -side % reduction * flipped for side, flipped in zip((image.height, image.width), image.flips, strict=True)
+        )
+        box = np.array([left + across, top + down, left + across + width, top + down + height]) / reduction
+        pillow = require("PIL.Image")
+        return np.asarray(pillow.fromarray(pixels).resize(size[::-1], pillow.Resampling[mode.name], tuple(box)))
 
 
 class RandomCropDecodeResize(_DecodeResized):

@@ -97,10 +97,7 @@ def resized(stack: Array, height: int, width: int, mode: Inter) -> Array:
     if stack.shape[1:3] == (height, width):
         return stack
     if mode is Inter.NEAREST:
-        ys, xs = (
-            (2 * np.arange(new) + 1) * old // (2 * new)
-            for new, old in zip((height, width), stack.shape[1:3], strict=True)
-        )
+        ys, xs = _nearest(stack.shape[1], height), _nearest(stack.shape[2], width)
         return np.asarray(stack.take(ys, 1).take(xs, 2))
     import torch
 
@@ -109,6 +106,11 @@ def resized(stack: Array, height: int, width: int, mode: Inter) -> Array:
     tensor = torch.from_numpy(source).permute(0, 3, 1, 2)
     result = torch.nn.functional.interpolate(tensor, (height, width), mode=mode.value, antialias=True)
     return as_dtype(result.numpy().transpose(0, 2, 3, 1), stack.dtype)
+
+
+def _nearest(old: int, new: int) -> Array:
+    """Summed step by step, which breaks ties as Pillow does."""
+    return np.cumsum([old / new / 2] + [old / new] * (new - 1)).astype(np.int64)
 
 
 def as_dtype(values: Array, dtype: np.dtype[Any]) -> Array:

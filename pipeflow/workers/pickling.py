@@ -1,9 +1,12 @@
 """Pickling for other processes: lambdas and local classes by value, large arrays out of band."""
 
 import io
+import linecache
 import mmap
 import pickle
+import re
 import traceback
+import types
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -37,6 +40,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _class_sent, (_received[value],)
         if isinstance(value, np.memmap) and not self.reply and (mapped := _reduce_memmap(value)):
             return mapped
+        if isinstance(value, types.CodeType):  # cloudpickle drops the file's name, which tracebacks need
+            return _code_in_file, (*self.dispatch_table[types.CodeType](value), value.co_filename)
         if is_tensor(value) and (plain := _reduce_tensor(value)):
             return plain
         reduced = super().reducer_override(value)
@@ -70,6 +75,10 @@ def loads(payload: Any, buffers: Iterable[Any]) -> Any:
     value = unpickler.load()
     _received.update({kind: token for token, kind in unpickler.load().items()})
     return value
+
+
+def _code_in_file(build: Callable[..., types.CodeType], arguments: tuple[Any, ...], file: str) -> types.CodeType:
+    return build(*arguments).replace(co_filename=file)
 
 
 def _class_sent(token: int) -> type:
@@ -144,5 +153,11 @@ def _without_init(kind: type[BaseException], arguments: tuple[Any, ...], state: 
 
 def _with_trace(build: Callable[..., BaseException], arguments: tuple[Any, ...], trace: str) -> BaseException:
     error = build(*arguments)
-    error.__cause__ = RemoteTracebackError(trace)
+    error.__cause__ = RemoteTracebackError(re.sub(r'(?m)^  File "(.+)", line (\d+), .*\n(?!    )', _with_source, trace))
     return error
+
+
+def _with_source(frame: re.Match[str]) -> str:
+    """Only the main process has the lines of a notebook's cells."""
+    line = linecache.getline(frame[1], int(frame[2])).strip()
+    return frame[0] + (f"    {line}\n" if line else "")
