@@ -17,9 +17,15 @@ def in_process(module, *arguments, python=sys.executable):
     """The JSON on the last line that the module prints."""
     command = [python, "-m", module, *map(str, arguments)]
     done = subprocess.run(
-        command, capture_output=True, text=True, env=os.environ | QUIET, cwd=WORK.parents[1], timeout=900
+        command,
+        capture_output=True,
+        text=True,
+        env=os.environ | QUIET,
+        cwd=WORK.parents[1],
+        timeout=900,
+        start_new_session=True,
     )
-    if done.returncode:
+    if not done.stdout.rstrip().endswith("}"):
         raise RuntimeError(f"{module} {arguments} failed:\n{done.stderr[-3000:]}")
     return json.loads(done.stdout.splitlines()[-1])
 
@@ -46,10 +52,7 @@ def check(name, systems):
         found = _runner(name, system)(_settings(workload, system)[0], "check")["summary"]
         found = found[:2] if getattr(workload, "RANDOM_VALUES", False) else found
         expected = expected or found
-        if not all(
-            math.isclose(a, b, rel_tol=2e-3 if system == "grain" else 1e-6)
-            for a, b in zip(found, expected, strict=True)
-        ):
+        if not all(math.isclose(a, b, rel_tol=1e-6) for a, b in zip(found, expected, strict=True)):
             raise SystemExit(f"{name}: {system} gives {found} where pipeflow gives {expected}")
     print(f"{name}: the same rows from {', '.join(_able(workload, systems))}", flush=True)
 

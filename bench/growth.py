@@ -21,9 +21,9 @@ def timed(action):
     return time.perf_counter() - started
 
 
-def rate(data, **options):
+def rate(data, seconds=3, **options):
     iterator = data.create_tuple_iterator(**options)
-    return rows_per_second(lambda: iterator)
+    return rows_per_second(lambda: iterator, seconds)
 
 
 def first_batch(rows):
@@ -147,12 +147,12 @@ def dask():
         return number
 
     data = pf.RangeDataset(10**6).map(five_milliseconds, None, None, 2, python_multiprocessing=True).batch(32)
-    local = rate(data.take(10**5))
+    local = rate(data.take(10**5), 15)
     time.sleep(1.5)
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(host="127.0.0.1", processes=True, **options) as cluster, Client(cluster) as client:
         list(data.take(4).create_dict_iterator(executor=client))
-        on_dask = rate(data, executor=client)
+        on_dask = rate(data, 15, executor=client)
     return {"local rows/s": local, "Dask rows/s": on_dask, "share": on_dask / local}
 
 
@@ -189,24 +189,27 @@ def pack_fill():
 
 
 def stats_cost():
-    """Counting is always on, so this times the clock reads and counter updates of one epoch on their own."""
-    import cProfile
-    import pstats
+    """Counting is always on, so this takes it out of the engine for every other epoch of the fastest workload."""
+    from unittest import mock
 
     import numpy as np
 
     import pipeflow as pf
+    from pipeflow.engine import meter, step
 
-    data, profile = pf.NumpySlicesDataset(np.ones((10**6, 32), np.float32)).shuffle().batch(256), cProfile.Profile()
-    list(data)
-    epoch = min(timed(lambda: sum(1 for _ in data)) for _ in range(5))
-    profile.runcall(lambda: sum(1 for _ in data))
-    spent = [
-        own
-        for (path, _, name), (_, _, own, *_) in pstats.Stats(profile).stats.items()
-        if path.endswith(("meter.py", "stats.py")) or "perf_counter" in name or (name == "count" and "step.py" in path)
-    ]
-    return {"share, at most": sum(spent) / epoch}
+    def nothing(*_):
+        pass
+
+    def epoch():
+        return timed(lambda: sum(1 for _ in data))
+
+    def epoch_uncounted():
+        silent = {"add": nothing, "spent": nothing, "timed": lambda self, node_id, chunks: chunks}
+        with mock.patch.multiple(meter.Meter, **silent), mock.patch.object(step.Task, "count", nothing):
+            return epoch()
+
+    data = pf.NumpySlicesDataset(np.ones((10**6, 32), np.float32)).shuffle().batch(256)
+    return {"share": statistics.median(epoch() / epoch_uncounted() for _ in range(60)) - 1}
 
 
 CASES = [
@@ -230,7 +233,7 @@ def main(words):
             _files(*case[1:])  # writing them must not count towards the peak
         runs = [
             in_process("bench.growth", *case)
-            for _ in range(3 if case[0] in ("first_batch", "start_up", "stream") else 1)
+            for _ in range(3 if case[0] in ("first_batch", "start_up", "stream", "in_memory") else 1)
         ]
         figures = ", ".join(f"{name} {statistics.median(run[name] for run in runs):,.4g}" for name in runs[0])
         print(f"{' '.join(map(str, case)):26}{figures}", flush=True)

@@ -4,6 +4,7 @@ import importlib
 import importlib.metadata
 import json
 import os
+import signal
 import sys
 import time
 
@@ -62,9 +63,8 @@ def main(name, system, settings, check=None):
     except importlib.metadata.PackageNotFoundError:
         result["version"] = "this checkout"
     print("\n" + json.dumps(result), flush=True)
-    for child in psutil.Process().children(recursive=True):
-        child.kill()
-    os._exit(0)  # some peers take long to stop in the middle of an epoch
+    if os.getpgid(0) == os.getpid():
+        os.killpg(0, signal.SIGKILL)  # some peers take long to stop in the middle of an epoch
 
 
 if __name__ == "__main__":

@@ -100,10 +100,10 @@ def from_grain(source, size, workers, collate=None):
     from absl import flags
 
     flags.FLAGS.mark_as_parsed()
-    data = grain.MapDataset.source(source).shuffle(0).repeat().batch(size, batch_fn=collate)
+    data = grain.MapDataset.source(source).shuffle(0).batch(size, batch_fn=collate).repeat()
     data = data.to_iter_dataset(grain.ReadOptions(num_threads=0))
     batches = iter(data.mp_prefetch(grain.MultiprocessingOptions(workers)) if workers else data)
-    return lambda: (next(batches) for _ in range(len(source) // size))
+    return lambda: (next(batches) for _ in range(-(-len(source) // size)))
 
 
 def pad_rows(rows):

@@ -93,7 +93,7 @@ class Ragged(Column):
         return type(self).of, (self.flat(), self.lengths)
 
     def take(self, indices: Array) -> Self:
-        return type(self)(self.values, self.starts[indices], self.lengths[indices])
+        return type(self)(self.values, self.starts.take(indices), self.lengths.take(indices))
 
     def slice(self, start: int, stop: int) -> Self:
         return type(self)(self.values, self.starts[start:stop], self.lengths[start:stop], self.exclusive)
@@ -211,8 +211,11 @@ class Arrays(Column):
 def stack_arrays(arrays: Sequence[Array]) -> Array:
     """Arrays of one shape and dtype as one."""
     first = arrays[0]
-    if first.ndim == 0 or first.nbytes < 2**14:
-        return np.array(arrays, first.dtype)
+    if first.nbytes < 2**14 and not first.dtype.hasobject:
+        try:  # three times as fast as any of NumPy's ways
+            return np.ndarray((len(arrays), *first.shape), first.dtype, bytearray().join(arrays))  # type: ignore[arg-type]
+        except (TypeError, ValueError):  # they have gaps, or hold dates
+            return np.array(arrays, first.dtype)
     return np.stack(arrays, out=memory.empty((len(arrays), *first.shape), first.dtype))
 
 

@@ -95,10 +95,8 @@ def _from_arrays(cells: Sequence[Array]) -> Column | None:
         or not first.dtype.isnative
     ):
         return None
-    if 0 < first.nbytes < 1024 and first.shape == cells[-1].shape == cells[len(cells) // 2].shape:
-        with contextlib.suppress(ValueError):  # NumPy compares the other shapes faster than we could
-            return Dense(np.array(cells, first.dtype))
-    shapes = set(map(_shape, cells))
+    alike = operator.countOf(map(_shape, cells), first.shape) == len(cells)
+    shapes = {first.shape} if alike else set(map(_shape, cells))
     if len(set(map(len, shapes))) > 1:
         return None
     if shapes == {(0,)} and first.dtype == np.float64:  # what NumPy makes of an empty list

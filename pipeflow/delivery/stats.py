@@ -1,6 +1,7 @@
 """Where the time of an iterator went."""
 
 import dataclasses
+import textwrap
 import time
 from collections.abc import Sequence
 
@@ -76,7 +77,8 @@ class Stats:
             waited = f"{step.waiting:.3f} s" if step.workers else ""
             rows.append((step.name, f"{step.rows:,}", f"{step.busy:.3f} s", waited, ", ".join(notes)))
         rows.append((CONSUMER, "", f"{self.consuming:.3f} s", "", f"waited {self.waiting:.3f} s for data"))
-        return f"{aligned(rows, right=(1, 2, 3))}\nBottleneck: {self.bottleneck}. {self.advice}"
+        verdict = textwrap.fill(f"Bottleneck: {self.bottleneck}. {self.advice}", 90)
+        return f"{aligned(rows, right=(1, 2, 3))}\n{verdict}"
 
     def _ipython_display_(self) -> None:
         """`stats()` has printed it already."""
@@ -95,7 +97,7 @@ def summarise(graph: Graph, meter: Meter, clock: Clock) -> Stats:
         own = {what: amount for (node_id, what), amount in counts.items() if node_id == graph.ids[node]}
         rows = own.get("rows", own.get("planned", steps[node.input].rows if node.inputs else 0))
         steps[node] = StepStats(
-            name=node.step.label if node.step and (node.inputs or node.step.calls_user) else node.name,
+            name=node.title,
             rows=int(rows),
             busy=own.get("busy", 0.0),
             waiting=own.get("waiting", 0.0),

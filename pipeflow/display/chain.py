@@ -61,20 +61,20 @@ def as_html(node: Node) -> str:
 
 def explain(node: Node) -> str:
     rows = [("step", "gives", "work", "runs on")]
-    for line, step in _lines(node):
+    for depth, step in outline(node):
         gives = ("batches" if step.batched else "rows") + (", indexed" if step.indexed else "")
-        rows.append((line, gives, *_work(step)))
+        rows.append(("│ " * depth + step.title, gives, *_work(step)))
     return f"{aligned(rows)}\n{summary(node)}"
 
 
 def _work(node: Node) -> tuple[str, str]:
     step = node.step
     if node.transparent:
-        return "runs the steps before it", "a background thread"
+        return "runs earlier steps", "a background thread"
     if step is None and node.inputs:
         return "arranges rows", ""
     place = step.place if step else node.reads_on
     where = place.value if isinstance(place, Place) else str(place)
     if node.one_to_one or node.indexed or (step and step.collates):
-        return "deferred until values are needed", where
-    return "decides which rows go on" if node.inputs else "reads ahead", where
+        return "when values are needed", where
+    return "decides which go on" if node.inputs else "reads ahead", where

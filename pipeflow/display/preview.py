@@ -16,7 +16,7 @@ from pipeflow.display import pictures
 from pipeflow.display.style import STYLE
 from pipeflow.ops.pad import SHOWN_MASK
 
-_ITEMS, _CHARACTERS, _THUMBNAILS = 6, 60, 6
+_ITEMS, _CHARACTERS, _THUMBNAILS = 6, 60, 5
 
 
 def _kind(cell: Any) -> str:
@@ -39,7 +39,7 @@ def _values(cell: Any, room: int = _CHARACTERS) -> str:
     if isinstance(cell, np.ndarray | list):
         nested = len(cell) and isinstance(cell[0], np.ndarray | list)
         most = 2 if nested or (len(cell) and isinstance(cell[0], str) and len(cell[0]) > 12) else _ITEMS
-        shown = [_kind(item) if np.ndim(item) > 1 else _values(item, room // 2) for item in cell[:most]]
+        shown = [_kind(item) if getattr(item, "ndim", 0) > 1 else _values(item, room // 2) for item in cell[:most]]
         return f"[{', '.join(shown + ['…'] * (len(cell) > most))}]"
     if layout := Layout.of(cell):
         return (
@@ -104,16 +104,24 @@ class Preview:
             f"<th>{html.escape(name)}<br><small>{html.escape(self._heading(cells))}</small></th>"
             for name, cells in self._cells.items()
         )
-        body = "".join(
-            f"<tr><td><small>{row}</small></td>{''.join(self._html_cell(name, row) for name in self._cells)}</tr>"
-            for row in self._row_numbers()
-        )
+        thumbnails, body = {name: self._thumbnails(cells) for name, cells in self._cells.items()}, ""
+        for row in self._row_numbers():
+            cells = "".join(self._html_cell(name, row, thumbnails[name]) for name in self._cells)
+            body += f"<tr><td><small>{row}</small></td>{cells}</tr>"
         return f'{STYLE}<div class="pipeflow"><table><tr><th></th>{head}</tr>{body}</table></div>'
 
-    def _html_cell(self, name: str, row: int) -> str:
-        cell = self._cells[name][row]
-        several = self._batched and (isinstance(cell, list) or np.ndim(cell) > 2)
-        images = "".join(map(pictures.thumbnail, cell[:_THUMBNAILS] if several else [] if self._batched else [cell]))
+    def _thumbnails(self, cells: list[Any]) -> list[str]:
+        """None at all if some array is no image, as in volumes of which a few happen to be 3 deep."""
+        shown = []
+        for cell in cells:
+            several = isinstance(cell, list) or (isinstance(cell, np.ndarray) and cell.ndim > 2)
+            items = (cell[:_THUMBNAILS] if several else []) if self._batched else [cell]
+            shown.append("".join(map(pictures.thumbnail, items)))
+        arrays = [tag for tag, cell in zip(shown, cells, strict=True) if isinstance(cell, np.ndarray)]
+        return shown if all(arrays) else [""] * len(cells)
+
+    def _html_cell(self, name: str, row: int, thumbnails: list[str]) -> str:
+        cell, images = self._cells[name][row], thumbnails[row]
         parts = [images or html.escape(_values(cell))]
         if name in self._masks and not images:
             parts.append(pictures.padding_picture(self._masks[name][row]))

@@ -41,7 +41,7 @@ def _on_processes(stage: Stage, workers: Workers, run: Run, pin: bool) -> Starte
     init_identity = None
     if init := run.worker_init_fn:
         shipments.append(run.once(_Init, lambda: _ship(_Init(init))))
-        init_identity = id(init), getattr(init, "__qualname__", None)
+        init_identity = hash(shipments[-1].body.payload)
     details = run.task(), init_identity, outside.process_identity()
     if (executor := run.executor) is not None:
         return Starter(

@@ -106,6 +106,11 @@ class Node:
         self.reshuffled: bool = any(node.reshuffled for node in inputs)  # the order changes with the epoch
 
     @property
+    def title(self) -> str:
+        """Its name, with that of any function that it calls."""
+        return self.step.label if self.step and (self.inputs or self.step.calls_user) else self.name
+
+    @property
     def input(self) -> "Node":
         return self.inputs[0]
 

@@ -16,15 +16,25 @@ class Stage(NamedTuple):
 
 def plan(owed: Sequence[Owed], fuse: bool = True) -> list[Stage]:
     stages: list[Stage] = []
-    for debt in owed:
+    for debt in _merged(owed) if fuse else owed:
         place = _common_place(stages[-1], debt) if stages and fuse else None
         if place is None:
             stages.append(Stage((debt,), debt.place))
-            continue
-        *earlier, last = stages[-1].owed
-        merged = last.step.absorb(last.node_id, debt.step, debt.node_id) if last.lane == debt.lane else None
-        stages[-1] = Stage((*earlier, last, debt) if merged is None else (*earlier, debt._replace(step=merged)), place)
+        else:
+            stages[-1] = Stage((*stages[-1].owed, debt), place)
     return stages
+
+
+def _merged(owed: Sequence[Owed]) -> list[Owed]:
+    """Whatever workers the steps asked for, since a merged decode and resize gives slightly other pixels."""
+    merged: list[Owed] = []
+    for debt in owed:
+        last = merged[-1] if merged and merged[-1].lane == debt.lane else None
+        if last and (both := last.step.absorb(last.node_id, debt.step, debt.node_id)):
+            merged[-1] = debt._replace(step=both)
+        else:
+            merged.append(debt)
+    return merged
 
 
 def _common_place(stage: Stage, debt: Owed) -> Place | Workers | None:

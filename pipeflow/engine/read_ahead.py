@@ -4,7 +4,7 @@ import collections
 import itertools
 import time
 from collections.abc import Iterator
-from concurrent.futures import Executor
+from concurrent.futures import Executor, wait
 
 from pipeflow.columns.chunk import Chunk
 from pipeflow.engine.run import Run
@@ -12,14 +12,16 @@ from pipeflow.engine.run import Run
 
 class ReadAhead:
     def __init__(self, pool: Executor, chunks: Iterator[Chunk]) -> None:
-        self._start = lambda: pool.submit(_timed_next, chunks)
-        self._future = self._start()
+        self._pool, self._chunks = pool, chunks
+        self._future = pool.submit(_timed_next, chunks)
 
     def next(self, timeout: float | None) -> tuple[Chunk | None, float]:
         """The chunk, or None at the end, and how long it took to read."""
-        chunk, seconds = self._future.result(timeout)
+        if timeout is not None and not wait([self._future], timeout).done:
+            raise TimeoutError(f"no rows after {timeout} seconds of waiting for a file")
+        chunk, seconds = self._future.result()
         if chunk is not None:
-            self._future = self._start()
+            self._future = self._pool.submit(_timed_next, self._chunks)
         return chunk, seconds
 
     def cancel(self) -> None:

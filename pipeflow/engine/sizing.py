@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from pipeflow.columns.base import Column
 from pipeflow.columns.chunk import Chunk
+from pipeflow.columns.nested import Struct, Tensors
 from pipeflow.engine import run as runs
 from pipeflow.engine.node import Graph
 from pipeflow.engine.planner import Stage
@@ -10,6 +12,11 @@ from pipeflow.engine.task import Outcome
 from pipeflow.workers.choice import Place, Workers
 
 _TASK_SECONDS = 0.02
+
+
+def _tracked_by_collector(column: Column) -> bool:
+    """Whether the function made dicts or tensors. Thousands of those alive at once slow Python down."""
+    return isinstance(column, Struct | Tensors)
 
 
 class Sizer:
@@ -23,10 +30,10 @@ class Sizer:
         steps = [debt.step for debt in stage.owed]
         self.on_workers = isinstance(stage.place, Workers) or stage.place is Place.SHARED_POOL
         self.calls_user = any(step.calls_user for step in steps)
-        self.makes_objects = any(step.names_columns for step in steps)  # many at once slow the garbage collector
         self.timed = self.on_workers and self.calls_user and not any(node.needs_steady_tasks() for node in graph.nodes)
-        self.predictable = not (self.on_workers or self.calls_user or any(step.expands for step in steps))
-        self.most_bytes = runs.tuning.task_bytes * (4 if self.on_workers else 1)  # handing over has a cost of its own
+        expands = any(step.expands for step in steps)
+        self.predictable = not (self.on_workers or self.calls_user or expands)
+        self.most_bytes = runs.tuning.task_bytes * (4 if self.on_workers or expands else 1)  # each task costs more here
         self.read_bytes = sum(step.row_bytes or 0 for step in steps)
         self.allowed = runs.tuning.planned_rows if self.predictable else 1
         self.result_bytes, self.rows_done = 0.0, 0
@@ -54,7 +61,8 @@ class Sizer:
             return runs.tuning.planned_rows
         if not self.on_workers:  # its speed is unknown, so a task stays a small share of what the pass has done
             least = runs.tuning.caller_rows
-            return least if self.makes_objects else max(least, min(self.rows_done // 8, 8 * least))
+            tracked = any(map(_tracked_by_collector, outcome.chunk.columns.values()))
+            return least if tracked else max(least, min(self.rows_done // 8, 8 * least))
         if not self.timed:
             return runs.tuning.worker_rows
         busy = sum(seconds for (_, what), seconds in outcome.counts.items() if what == "busy")

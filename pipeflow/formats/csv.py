@@ -95,7 +95,7 @@ class Csv(Format):
             keep = f"column_types={{{name!r}: str}} keeps it as text"
             if _only_words(sample[0].table[:1]) and self._is_typed(name, text[1:]):
                 raise ValueError(
-                    f"column {name!r} has the text {text[0].as_py()!r} in its first row only, like a header or its units. "
+                    f"column {name!r} has the text {text[0].as_py()!r} in its first row only, like a header. "
                     f"{_SKIP_ROWS}, and if the header has two lines, give column_names too; {keep}"
                 )
             if re.fullmatch(_TOTAL, text[-1].as_py()) and self._is_typed(name, text[:-1]):

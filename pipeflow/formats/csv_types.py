@@ -27,7 +27,7 @@ _LOOKS_LIKE = {
     r"^[-+]?(\d*[.,]?\d+([eE][-+]?\d+)?|\d{1,3}([.,' \x{a0}\x{202f}]\d{3})+([.,]\d+)?)$": (
         "numbers with decimal commas or thousands separators; give decimal_point=',', or remove the separators"
     ),
-    r"^(-?\d+(\.\d+)?|\(\d+(\.\d+)?\)|\d+(\.\d+)?-)$": "negative numbers in brackets or with the sign last; write them as -1",
+    r"^(-?\d+(\.\d+)?|\(\d+(\.\d+)?\)|\d+(\.\d+)?-)$": "negative numbers written as (1) or 1-; write them as -1",
 }
 
 

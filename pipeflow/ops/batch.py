@@ -70,6 +70,13 @@ class Batch(Batching):
         plain = type(self.step) is Stack and not self.step.ragged
         return Hints(context.hints.columns if plain else None)
 
+    def open(self, context: Context, position: Position = START) -> Flow:
+        anchor, skip = position
+        if anchor and self.batch_size and self.input.indexed:  # it can seek past the batches, and need not plan them
+            (_, row), number = anchor
+            position = ((None, row + skip * self.batch_size), number + skip), 0
+        return super().open(context, position)
+
     def stream(self, context: Context, anchor: Any) -> Flow:
         position, number = anchor or (None, 0)
         flow = self.input_flow(context, position)

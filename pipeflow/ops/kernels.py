@@ -59,6 +59,8 @@ class Kernels(Step):
     def absorb(self, node_id: int, later: Step, later_node_id: int) -> Step | None:
         if not isinstance(later, Kernels) or self.skip or later.skip or not (self.wiring.last and later.wiring.first):
             return None
+        if (self.calls_user or later.calls_user) and self.workers != later.workers:
+            return None
         names, following = self.wiring.outputs or self.wiring.inputs, later.wiring
         if following.inputs != names or following.outputs not in (None, names) or not following.last:
             return None

@@ -11,8 +11,8 @@ from pipeflow.workers.threads import ThreadPool
 
 class Place(enum.Enum):
     CALLER = "the calling thread"  # users' code, by default
-    ANYWHERE = "wherever its neighbours run"  # cheap built-in work
-    NEAR_DATA = "any thread of the main process"  # reads of data that is not sent to workers
+    ANYWHERE = "with its neighbours"  # cheap built-in work
+    NEAR_DATA = "the main process"  # reads of data that is not sent to workers
     SHARED_POOL = "the shared thread pool"  # heavy built-in work
 
 

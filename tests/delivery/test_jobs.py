@@ -170,12 +170,18 @@ accelerator = accelerate.Accelerator(cpu=True)
 layer = torch.nn.Linear(1, 1)
 loader = ROWS.shuffle().padded_batch(4).as_dataloader(device=accelerator.device)
 layer, optimizer, loader = accelerator.prepare(layer, torch.optim.SGD(layer.parameters(), 1e-3), loader)
+accelerator.register_for_checkpointing(loader)
 accelerated = [[], []]
 for seen in accelerated:
     for batch in loader:
         accelerator.backward(loss_of(layer, batch).mean())
         optimizer.step()
         seen.append(batch["id"].tolist())
+        if len(seen) == 3:
+            accelerator.save_state("accelerate")
+            accelerator.wait_for_everyone()
+loader.load_state_dict(torch.load("accelerate/custom_checkpoint_0.pkl"))
+assert [batch["id"].tolist() for batch in loader] == accelerated[1][3:]
 
 class Model(torch.nn.Module):
     def __init__(self):

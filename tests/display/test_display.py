@@ -22,10 +22,9 @@ def test_showing_a_dataset_runs_and_reads_nothing(tmp_path):
     ):
         data = source.map(calls.append).cache().window(2, by="x").batch(4)
         assert all(
-            "batch(batch_size=4)" in shown and "not counted" in shown
-            for shown in (repr(data), data._repr_html_(), data.explain())
+            "batch(batch_size=4)" in shown and "not counted" in shown for shown in (repr(data), data._repr_html_())
         )
-    assert calls == []
+    assert "map(append)" in data.explain() and calls == []
     assert repr(pf.RangeDataset(5000) + pf.RangeDataset(1)).startswith("Dataset: 5,001 rows, indexed; columns index\n")
 
 
