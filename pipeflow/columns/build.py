@@ -5,7 +5,6 @@ needs them in one array. Only nulls and empty lists take their type from the cel
 """
 
 import contextlib
-import datetime
 import itertools
 import operator
 import sys
@@ -17,13 +16,20 @@ import numpy as np
 from pipeflow.columns.arrays import Arrays, Batches, Dense, Ragged, array_views, stack_arrays
 from pipeflow.columns.base import NUMERIC, Column, Form
 from pipeflow.columns.blank import Blank
+from pipeflow.columns.cells import (
+    IMMUTABLE,
+    PYTHON_NUMBERS,
+    is_huge,
+    is_plain_tensor,
+    is_tensor,
+    normalise,
+    tensor_as_array,
+)
 from pipeflow.columns.memory import Array
-from pipeflow.columns.nested import Layout, Nullable, Struct, Tensors, map_leaves
+from pipeflow.columns.nested import Layout, Nullable, Struct, Tensors
 from pipeflow.columns.objects import Objects
 
 LARGE_CELL = 2**16  # bytes from which joining cells would only cost a copy
-_PYTHON_NUMBERS: dict[type, Any] = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
-_IMMUTABLE = {*_PYTHON_NUMBERS, str, bytes, type(None), *(np.dtype(code).type for code in "?bhilBHILefd")}
 _shape, _dtype = operator.attrgetter("shape"), operator.attrgetter("dtype")
 
 
@@ -33,10 +39,10 @@ class Mixed(Objects):
     __slots__ = ()
 
     def cells(self, form: Form) -> list[Any]:
-        return [cell if _is_huge(cell) else from_cells([cell]).cells(form)[0] for cell in self.items]
+        return [cell if is_huge(cell) else from_cells([cell]).cells(form)[0] for cell in self.items]
 
     def row_bytes(self) -> Array:
-        return np.array([8 if _is_huge(cell) else from_cells([cell]).nbytes() for cell in self.items], np.int64)
+        return np.array([8 if is_huge(cell) else from_cells([cell]).nbytes() for cell in self.items], np.int64)
 
     def nulls(self) -> Array:
         return np.array([cell is None or (isinstance(cell, np.floating) and cell != cell) for cell in self.items], bool)
@@ -44,19 +50,6 @@ class Mixed(Objects):
     def shapes(self) -> Array | None:
         shapes = [getattr(cell, "shape", None) for cell in self.items]
         return None if None in shapes or len(set(map(len, shapes))) != 1 else np.array(shapes, np.int64)  # type: ignore[arg-type]
-
-
-def is_tensor(cell: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(cell, getattr(torch, "Tensor", ()))
-
-
-def _is_plain_tensor(cell: Any) -> bool:
-    return is_tensor(cell) and cell.layout == sys.modules["torch"].strided and not cell.is_nested
-
-
-def _is_huge(cell: Any) -> bool:
-    return type(cell) is int and not -(2**63) <= cell < 2**64
 
 
 def from_cells(cells: Sequence[Any]) -> Column:
@@ -73,9 +66,9 @@ def _from_one_kind(cells: Sequence[Any], kind: type) -> Column | None:
         return Objects.of(cells)
     if kind is type(None):
         return Blank(len(cells))
-    if kind in _IMMUTABLE:
+    if kind in IMMUTABLE:
         try:
-            return Dense(np.fromiter(cells, _PYTHON_NUMBERS.get(kind, kind), len(cells)))
+            return Dense(np.fromiter(cells, PYTHON_NUMBERS.get(kind, kind), len(cells)))
         except OverflowError:
             return None
     if kind is np.ndarray:
@@ -115,7 +108,7 @@ def _from_flat_lists(cells: Sequence[list[Any]]) -> Column | None:
     kinds = set(map(type, items))
     if not kinds:
         return Blank(len(cells), lists=True)
-    if len(kinds) > 1 or not kinds <= _IMMUTABLE - {bytes, type(None)}:
+    if len(kinds) > 1 or not kinds <= IMMUTABLE - {bytes, type(None)}:
         return None
     values = _from_one_kind(items, kinds.pop())
     if values is None:
@@ -124,17 +117,8 @@ def _from_flat_lists(cells: Sequence[list[Any]]) -> Column | None:
     return ragged.as_dense() or ragged
 
 
-def tensor_as_array(tensor: Any) -> tuple[Array, str | None]:
-    """The tensor's data, and the name of its dtype if NumPy lacks that and the array holds the bits."""
-    try:
-        return tensor.numpy(force=True), None
-    except TypeError:
-        bits = getattr(sys.modules["torch"], f"int{8 * tensor.element_size()}")
-        return tensor.detach().view(bits).numpy(force=True), str(tensor.dtype).removeprefix("torch.")
-
-
 def _from_tensors(cells: Sequence[Any]) -> Column | None:
-    if len(set(map(_dtype, cells))) > 1 or not _is_plain_tensor(cells[0]):
+    if len(set(map(_dtype, cells))) > 1 or not is_plain_tensor(cells[0]):
         return None
     if cells[0].nbytes < 1024 and cells[0].shape == cells[-1].shape == cells[len(cells) // 2].shape:
         with contextlib.suppress(RuntimeError):
@@ -158,105 +142,17 @@ def _from_structures(cells: Sequence[Any]) -> Column | None:
     return Struct(layout, [from_cells(field) for field in fields])
 
 
-def normalise(cell: Any) -> Any:
-    """A cell as the next function sees it: numbers and lists of them become NumPy's."""
-    kind = type(cell)
-    if kind in _PYTHON_NUMBERS:
-        if kind is int and not -(2**63) <= cell < 2**63:
-            return cell if _is_huge(cell) else np.uint64(cell)
-        return _PYTHON_NUMBERS[kind](cell)
-    if isinstance(cell, np.ndarray):
-        return _normalise_array(cell)
-    if isinstance(cell, np.str_ | np.bytes_):
-        return cell.item()
-    if kind is list or kind is range:
-        return _normalise_list(list(cell) if kind is range else cell)
-    if isinstance(cell, int | float) and not isinstance(cell, np.generic):  # such as an IntEnum
-        return normalise(int(cell) if isinstance(cell, int) else float(cell))
-    if isinstance(cell, datetime.datetime) and cell.tzinfo:
-        cell = cell.astimezone(datetime.UTC).replace(tzinfo=None)
-    if isinstance(cell, datetime.date | datetime.timedelta):
-        if hasattr(cell, "to_numpy"):  # pandas' own, which may hold nanoseconds
-            return cell.to_numpy()
-        return np.datetime64(cell) if isinstance(cell, datetime.date) else np.timedelta64(cell)
-    return cell
-
-
-def _normalise_array(array: Array) -> Any:
-    if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
-        return normalise(array.tolist())
-    if array.dtype.kind in "OSV" or (array.dtype.kind in "UT" and array.ndim == 0):
-        return array if array.dtype.kind == "V" else normalise(array.tolist())
-    if array.dtype.kind in "UT":
-        return array.astype(np.dtypes.StringDType())
-    array = np.asarray(array, array.dtype.newbyteorder("="))
-    return array[()] if array.ndim == 0 else array
-
-
-def _normalise_list(items: list[Any]) -> Any:
-    kinds = set(map(type, items))
-    if kinds <= {float} or kinds == {float, type(None)}:
-        return np.array(items, np.float64)
-    if kinds == {int} and min(items) >= -(2**63) and max(items) < 2**63:
-        return np.array(items, np.int64)
-    cells = [normalise(item) for item in items]
-    if all(isinstance(cell, str) for cell in cells):
-        return np.array(cells, np.dtypes.StringDType())
-    if not all(isinstance(cell, np.ndarray | np.generic) for cell in cells) or len(set(map(_shape, cells))) > 1:
-        return items
-    if len({cell.dtype.kind in NUMERIC for cell in cells}) > 1:
-        return items
-    return np.array(promote(cells))
-
-
-def promote(arrays: Sequence[Any]) -> list[Any]:
-    """The arrays in one dtype. Raises if that would change a value."""
-    dtypes = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
-    common = np.result_type(*dtypes)
-    if common.kind == "f" and all(dtype.kind in "biu" for dtype in dtypes):  # uint64 beside a signed type
-        common = np.dtype(np.uint64)
-    return [cast_exactly(array, common) for array in arrays]
-
-
-def cast_exactly(array: Any, dtype: np.dtype[Any]) -> Any:
-    if array.dtype == dtype:
-        return array
-    with np.errstate(invalid="ignore", over="ignore"):
-        result = array.astype(dtype)
-        back = (result.real if result.dtype.kind == "c" != array.dtype.kind else result).astype(array.dtype)
-        changed = (back != array) & (array == array)
-        if dtype.kind in "biu" and array.dtype.kind in "iuf":
-            changed = changed | ((result < 0) != (array < 0)) | (array != array)
-    if np.any(changed):
-        value = np.ravel(array)[np.argmax(changed)]
-        raise ValueError(f"the {array.dtype} value {value} would change as {dtype}; convert the values to one dtype")
-    return result
-
-
-def fitted(what: str, value: Any, dtype: np.dtype[Any]) -> Any:
-    """A value to pad or fill with, in a column's dtype. A float may round to a narrower float; nothing else changes."""
-    if (dtype.kind == "O") != isinstance(value, str) and dtype.kind not in "Mm":
-        raise TypeError(f"{what} is {value!r}, but the column holds {'text' if dtype.kind == 'O' else dtype}")
-    try:
-        if dtype.kind in "biu":
-            return cast_exactly(np.asarray(value), dtype)[()]
-        with np.errstate(over="raise"):
-            return np.asarray(value, dtype)[()]
-    except (ValueError, ArithmeticError):
-        raise ValueError(f"{what} is {value!r}, which a column of {dtype} cannot hold") from None
-
-
 def _signature(cell: Any) -> Hashable:
     """Equal for cells that can share a typed column."""
     if cell is None:
         return "null"
     if isinstance(cell, np.ndarray | np.generic):
         return "empty" if cell.shape == (0,) and cell.dtype == np.float64 else ("array", cell.dtype, cell.ndim)
-    if _is_plain_tensor(cell):
+    if is_plain_tensor(cell):
         return "tensor", cell.dtype, cell.ndim
     if (layout := Layout.of(cell)) and layout.fields:
         return "structure", layout.kind, frozenset(layout.fields)
-    return "huge" if _is_huge(cell) else "object"
+    return "huge" if is_huge(cell) else "object"
 
 
 def _from_any_kinds(cells: list[Any]) -> Column:
@@ -339,7 +235,7 @@ def from_array(array: Any) -> Column:
 
 def from_batch(batch: Any) -> Column:
     """The rows of one batch, as a function returned it: an array, a tensor, a list or a structure of them."""
-    if isinstance(batch, np.ndarray) or _is_plain_tensor(batch):
+    if isinstance(batch, np.ndarray) or is_plain_tensor(batch):
         if batch.ndim:
             return from_array(batch)
     elif isinstance(batch, list | range):
@@ -349,32 +245,3 @@ def from_batch(batch: Any) -> Column:
         if len(set(map(len, children))) == 1:
             return Struct(layout, children)
     raise ValueError(f"expected an array or a list with one entry for each row, not {batch!r:.80}")
-
-
-def snapshot(cell: Any) -> Any:
-    """A cell that no longer changes when its maker reuses an array, tensor or list."""
-    kind = type(cell)
-    if kind in _IMMUTABLE:
-        return cell
-    if kind is np.ndarray:
-        return cell.copy()
-    if kind is tuple:
-        for item in cell:
-            if type(item) not in _IMMUTABLE:
-                return tuple([item if type(item) in _IMMUTABLE else snapshot(item) for item in cell])
-        return cell
-    if kind is dict:
-        copy = cell.copy()
-        for name, item in cell.items():
-            if type(item) not in _IMMUTABLE:
-                copy[name] = snapshot(item)
-        return copy
-    if kind is list and _IMMUTABLE.issuperset(map(type, cell)):
-        return cell.copy()
-    return cell.clone() if is_tensor(cell) else map_leaves(_copy_leaf, cell)
-
-
-def _copy_leaf(leaf: Any) -> Any:
-    if isinstance(leaf, np.ndarray):
-        return leaf.copy()
-    return leaf.clone() if is_tensor(leaf) else leaf

@@ -9,7 +9,9 @@ import numpy as np
 from pipeflow.columns.arrays import Arrays, Batches, Dense, Ragged, array_views, dtype_of, stack_arrays
 from pipeflow.columns.base import NUMERIC, Column, Form, offsets_of
 from pipeflow.columns.blank import Blank
-from pipeflow.columns.build import Mixed, concat, from_batch, from_cells, is_tensor, promote
+from pipeflow.columns.build import Mixed, concat, from_batch, from_cells
+from pipeflow.columns.casting import promote
+from pipeflow.columns.cells import is_tensor
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Layout, Nullable, Struct, Tensors
 from pipeflow.columns.objects import Objects

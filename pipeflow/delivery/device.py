@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from pipeflow.columns.build import is_tensor
+from pipeflow.columns.cells import is_tensor
 from pipeflow.columns.chunk import Chunk
 from pipeflow.columns.nested import map_leaves
 

@@ -71,10 +71,10 @@ class Stats:
     def __str__(self) -> str:
         rows = [("step", "rows", "busy", "waited for", "notes")]
         for step in self.steps:
-            notes = [f"{step.workers} workers"] if step.workers > 1 else []
+            notes = [f"{step.workers} workers"] if step.workers > 1 and step.waiting else []
             notes += [f"{step.skipped:,} skipped"] if step.skipped else []
             notes += [] if step.padding is None else [f"{step.padding:.0%} padding"]
-            waited = f"{step.waiting:.3f} s" if step.workers else ""
+            waited = f"{step.waiting:.3f} s" if step.waiting else ""
             rows.append((step.name, f"{step.rows:,}", f"{step.busy:.3f} s", waited, ", ".join(notes)))
         rows.append((CONSUMER, "", f"{self.consuming:.3f} s", "", f"waited {self.waiting:.3f} s for data"))
         verdict = textwrap.fill(f"Bottleneck: {self.bottleneck}. {self.advice}", 90)

@@ -16,7 +16,7 @@ from pipeflow.display import pictures
 from pipeflow.display.style import STYLE
 from pipeflow.ops.pad import SHOWN_MASK
 
-_ITEMS, _CHARACTERS, _THUMBNAILS = 6, 60, 5
+_ITEMS, _CHARACTERS, _THUMBNAILS = 8, 48, 5
 
 
 def _kind(cell: Any) -> str:
@@ -37,10 +37,13 @@ def _values(cell: Any, room: int = _CHARACTERS) -> str:
     if isinstance(cell, np.ndarray) and cell.ndim > 2:
         return f"{_values(cell.min())} … {_values(cell.max())}" if cell.size and cell.dtype.kind in "biuf" else ""
     if isinstance(cell, np.ndarray | list):
-        nested = len(cell) and isinstance(cell[0], np.ndarray | list)
-        most = 2 if nested or (len(cell) and isinstance(cell[0], str) and len(cell[0]) > 12) else _ITEMS
-        shown = [_kind(item) if getattr(item, "ndim", 0) > 1 else _values(item, room // 2) for item in cell[:most]]
-        return f"[{', '.join(shown + ['…'] * (len(cell) > most))}]"
+        shown: list[str] = []
+        for item in cell[:_ITEMS]:
+            text = _kind(item) if getattr(item, "ndim", 0) > 1 else _values(item, room // 2)
+            if shown and len(", ".join([*shown, text])) > room - 5:
+                break
+            shown.append(text)
+        return f"[{', '.join(shown + ['…'] * (len(cell) > len(shown)))}]"
     if layout := Layout.of(cell):
         return (
             "{"

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from pipeflow.columns.base import Column
-from pipeflow.columns.build import from_array, snapshot
+from pipeflow.columns.build import from_array
+from pipeflow.columns.cells import snapshot
 from pipeflow.columns.chunk import ROW, Chunk, new_ids
 from pipeflow.columns.rows import default_names, from_rows, names_in, unlike_names
 from pipeflow.engine import run as runs

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pipeflow import checks
 from pipeflow.columns.base import Column, spans
 from pipeflow.columns.build import concat
 from pipeflow.columns.chunk import Chunk
@@ -76,6 +77,7 @@ class Kernels(Step):
             columns = self._run(self.transforms, self.wiring.read(part.columns), part.keys, task)
             return part.holding(self.wiring.write(part.columns, columns))
 
+        checks.present(self.wiring.inputs, chunk.columns)  # no row is at fault for that, so none may be skipped
         return task.on_rows(chunk, work, self.skip)
 
     def _run(self, transforms: list[Placed], columns: list[Column], keys: Array, task: Task) -> list[Column]:

@@ -6,7 +6,8 @@ from typing import Any
 
 from pipeflow import checks
 from pipeflow.columns.base import Column, Form
-from pipeflow.columns.build import from_batch, from_cells, normalise
+from pipeflow.columns.build import from_batch, from_cells
+from pipeflow.columns.cells import normalise
 from pipeflow.columns.chunk import Chunk
 from pipeflow.columns.rows import as_dicts, from_rows, named_column, names_in, transposed
 from pipeflow.engine.node import Node

@@ -9,7 +9,8 @@ from pipeflow import checks
 from pipeflow.columns.arrays import Dense, Ragged, dtype_of
 from pipeflow.columns.base import Column, Form, offsets_of
 from pipeflow.columns.blank import Blank
-from pipeflow.columns.build import concat, fitted, from_cells, with_nulls
+from pipeflow.columns.build import concat, from_cells, with_nulls
+from pipeflow.columns.casting import fitted
 from pipeflow.columns.chunk import Chunk
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Nullable, Struct, Tensors

@@ -9,7 +9,7 @@ import numpy as np
 from pipeflow import checks
 from pipeflow.columns.arrays import Dense, Ragged, array_views, dtype_of
 from pipeflow.columns.base import NUMERIC, Column, offsets_of, spans
-from pipeflow.columns.build import fitted
+from pipeflow.columns.casting import fitted
 from pipeflow.columns.chunk import Chunk, derived_ids, join
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Tensors

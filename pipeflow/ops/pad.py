@@ -10,7 +10,8 @@ from pipeflow import checks
 from pipeflow.columns import padding
 from pipeflow.columns.arrays import Arrays, Batches, Dense, Ragged, dtype_of
 from pipeflow.columns.base import Column, offsets_of
-from pipeflow.columns.build import fitted, tensor_as_array
+from pipeflow.columns.casting import fitted
+from pipeflow.columns.cells import tensor_as_array
 from pipeflow.columns.chunk import Chunk
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Struct, Tensors

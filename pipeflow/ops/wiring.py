@@ -67,5 +67,5 @@ def check_count(count: int, outputs: Sequence[str]) -> None:
     if count != len(outputs):
         raise ValueError(
             f"the function returned {count} {'cell' if count == 1 else 'cells'} for the columns {list(outputs)}; "
-            "return a tuple with one cell for each of output_columns"
+            "name its results with output_columns, and return a tuple if there are several"
         )

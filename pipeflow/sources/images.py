@@ -22,6 +22,7 @@ from pipeflow.transforms import ReadFile
 from pipeflow.vision import Decode
 
 Usage = Literal["train", "test", "all"] | None
+_NO_CLASS = (".", "__")  # hidden folders, and the likes of __MACOSX
 _NAMES = ("image", "label")
 _IMAGES = ".jpg .jpeg .jpe .jfif .png .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .pnm .avif .jp2 .heic .heif"
 
@@ -55,7 +56,9 @@ class ImageFolderDataset(Dataset):
         **options: Unpack[SourceOptions],
     ) -> None:
         folder = _folder(dataset_dir)
-        classes = sorted(entry.name for entry in folder.iterdir() if entry.is_dir() and entry.name[0] != ".")
+        classes = sorted(
+            entry.name for entry in folder.iterdir() if entry.is_dir() and not entry.name.startswith(_NO_CLASS)
+        )
         if missing := set(class_indexing or ()) - set(classes):
             raise FileNotFoundError(
                 f"class_indexing names {sorted(missing)}, but the folders in {folder} are {classes}"

@@ -10,7 +10,8 @@ import numpy as np
 from pipeflow import checks
 from pipeflow.checks import Names
 from pipeflow.columns.base import Column
-from pipeflow.columns.build import from_array, is_tensor
+from pipeflow.columns.build import from_array
+from pipeflow.columns.cells import is_tensor
 from pipeflow.columns.from_arrow import from_table
 from pipeflow.columns.rows import default_names, named_column
 from pipeflow.dataset import Dataset

@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from pipeflow import checks
-from pipeflow.columns.build import is_tensor
+from pipeflow.columns.cells import is_tensor
 from pipeflow.dataset import NEEDS_INDEX
 from pipeflow.engine.node import Node, length_at_hand
 from pipeflow.ops.sample import Sample, UserSample

@@ -10,7 +10,8 @@ from pipeflow import checks
 from pipeflow.columns.arrays import Dense, Ragged, dtype_of
 from pipeflow.columns.base import Column, Form, offsets_of
 from pipeflow.columns.blank import Blank
-from pipeflow.columns.build import fitted, from_cells
+from pipeflow.columns.build import from_cells
+from pipeflow.columns.casting import fitted
 from pipeflow.columns.from_arrow import from_arrow
 from pipeflow.columns.numbers import parse_numbers
 from pipeflow.columns.objects import Objects, Strings, as_strings

@@ -57,7 +57,7 @@ class Transform:
     def __repr__(self) -> str:
         arguments, keywords = self._arguments
         shown = [*map(repr, arguments), *(f"{name}={value!r}" for name, value in keywords.items())]
-        return re.sub(r" at 0x\w+", "", f"{type(self).__name__}({', '.join(shown)})")
+        return re.sub(r" at 0x\w+|<class '(?:\w+\.)*(\w+)'>", r"\1", f"{type(self).__name__}({', '.join(shown)})")
 
 
 def flatten(operations: Sequence[Any]) -> list[Any]:

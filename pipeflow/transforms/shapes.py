@@ -9,7 +9,8 @@ from pipeflow import checks
 from pipeflow.columns import padding
 from pipeflow.columns.arrays import Dense, Ragged, array_views, dtype_of
 from pipeflow.columns.base import Column
-from pipeflow.columns.build import concat, fitted, from_cells, promote
+from pipeflow.columns.build import concat, from_cells
+from pipeflow.columns.casting import fitted, promote
 from pipeflow.columns.memory import Array
 from pipeflow.columns.stacking import unify
 from pipeflow.randomness.draws import Draws

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
-from pipeflow.columns.build import is_tensor, tensor_as_array
+from pipeflow.columns.cells import is_tensor, tensor_as_array
 from pipeflow.errors import WorkerError
 
 _OUT_OF_BAND = 2**12

@@ -117,6 +117,7 @@ BAD_ROWS = [
     (["['y']", "['x']", "row 2"], pf.GeneratorDataset([{"x": 1}, {"x": 1}, {"y": 1}])),
     (["['y']", "['x']", "row 1"], pf.GeneratorDataset(lambda: iter([{"x": 1}, {"y": 1}]))),
     (["'typo'", "['x']"], stream(2).map(abs, "typo")),
+    (["'typo'"], stream(2).map(pf.transforms.Fill(1), "typo", on_error="skip")),
     (["['index']"], stream(2) + pf.RangeDataset(2)),
     (["fill_null", "1.5"], of_cells(1, None).fill_null({"x": 1.5})),
     (["asks for row 5"], numbers(3, sampler=iter([5]))),
