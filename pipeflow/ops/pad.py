@@ -199,7 +199,7 @@ class _Leaves:
 
     def _fill(self, leaf: str, dtype: np.dtype[Any], viewed_as: str | None) -> Any:
         if self.value is None:
-            return {"O": "", "M": np.datetime64("NaT")}.get(dtype.kind, 0)
+            return np.array("NaT", dtype) if dtype.kind == "M" else "" if dtype.kind == "O" else 0
         if viewed_as:
             import torch
 

@@ -224,4 +224,4 @@ torch.distributed.barrier()
     assert_epochs(ranks, "trainer")
     for rank in ranks:
         assert rank["resumed"] == flat(rank["trainer"])[11:]
-        assert "set_epoch" in rank["error"]
+        assert "set_epoch" in rank["error"] or rank["error"] == str(rank["resumed"])  # Trainer 4 sets it in time

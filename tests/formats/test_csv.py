@@ -46,7 +46,7 @@ def resaved(**dialect):
         "\n,,\n" + CLEAN.replace("\n3", "\n\n,,\n  \n3") + ",,\n,\n",
         CLEAN.replace("id,price,note", " id , price,note "),
         CLEAN.replace("2.5", " +2.5 ").rstrip(),
-        resaved(lineterminator=",\n"),
+        resaved().replace("\r\n", ",\n"),
         CLEAN + "\x1a",
         CLEAN.replace("-", "\N{MINUS SIGN}"),
     ],
