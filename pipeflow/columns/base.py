@@ -113,3 +113,8 @@ def spans(starts: Array, lengths: Array) -> Array:
     indices: Array = (starts - offsets[:-1]).repeat(lengths)
     indices += np.arange(len(indices))
     return indices
+
+
+def counting_within(lengths: Array) -> Array:
+    """`range(length)` for each, joined."""
+    return spans(np.zeros_like(lengths), lengths)

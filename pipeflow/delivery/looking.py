@@ -50,15 +50,15 @@ def first_cells(passes: Passes, node: Node, count: int = 1) -> dict[str, list[An
 
 
 def shapes(passes: Passes, node: Node, count: int) -> list[Any]:
-    found = [list(map(_shape_of, cells)) for cells in first_cells(passes, node, count).values()]
-    return [[sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*column, strict=False)] for column in found]
+    return [_common_shape(cells) for cells in first_cells(passes, node, count).values()]
+
+
+def _common_shape(cells: list[Any]) -> list[int | None]:
+    return [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*map(_shape_of, cells), strict=False)]
 
 
 def _shape_of(cell: Any) -> list[int | None]:
-    if not isinstance(cell, list):
-        return list(getattr(cell, "shape", ()))
-    inner = zip(*map(_shape_of, cell), strict=False)
-    return [len(cell), *(sizes[0] if len(set(sizes)) == 1 else None for sizes in inner)]
+    return [len(cell), *_common_shape(cell)] if isinstance(cell, list) else list(getattr(cell, "shape", ()))
 
 
 def dtype_of(cell: Any) -> np.dtype[Any]:

@@ -64,8 +64,9 @@ def spans_of(file: File, encoding: str, cut: Callable[[bytes], int], start: int 
             span = Span(file, start, line, data)
             try:
                 end = cut(data) if fresh and len(data) >= size else 0 if fresh else len(data)
-                if not data.isascii():
-                    data[:end].decode()
+                whole = data[:end]
+                if not whole.isascii():
+                    whole.decode()
             except MalformedError as error:
                 raise span.error(error.at, error.problem) from None
             except UnicodeDecodeError as error:
@@ -74,8 +75,8 @@ def spans_of(file: File, encoding: str, cut: Callable[[bytes], int], start: int 
                 )
                 raise span.error(error.start, problem) from None
             if end:
-                yield span._replace(data=data[:end])
-                start, line, data, size = start + end, line + line_ends(data[:end]), data[end:], span_bytes
+                yield span._replace(data=whole)
+                start, line, data, size = start + end, line + line_ends(whole), data[end:], span_bytes
             elif len(data) > RECORD_LIMIT + 1:
                 raise span.error(
                     0, "a line or record is over the limit of 256 MiB, or a quote or bracket is never closed"

@@ -14,7 +14,7 @@ from pipeflow.engine.step import Owed, Step
 from pipeflow.ops.collate import BatchInfo, CallCollate, MapThenStack, RaggedForms, Stack
 from pipeflow.ops.pad import Pad
 from pipeflow.ops.pad_options import Padding, PadInfo
-from pipeflow.ops.wiring import Wiring, replaced
+from pipeflow.ops.wiring import Wiring, replaced_names
 from pipeflow.workers.choice import Workers
 
 BatchSize = int | Callable[[BatchInfo], int]
@@ -48,15 +48,10 @@ class Batching(Node):
             form == "packed" for form, _ in getattr(step, "ragged", {}).values()
         )
 
-    def batches_in(self, context: Context) -> int | None:
-        """For batches of one size."""
-        rows = self.input_length(context) if self.batch_size else None
-        if rows is None or self.batch_size is None:
+    def length(self, context: Context) -> int | None:
+        if not (self.count_follows and self.batch_size) or (rows := self.input_length(context)) is None:
             return None
         return rows // self.batch_size if self.drops_remainder else -(-rows // self.batch_size)
-
-    def length(self, context: Context) -> int | None:
-        return self.batches_in(context) if self.count_follows else None
 
 
 class Batch(Batching):
@@ -132,8 +127,8 @@ def batch(
         step = MapThenStack(checks.function("per_batch_map", per_batch_map), wiring, ragged, workers)
         node = Batch("batch", source, size, drop_remainder, step, per_batch_map=True, ragged=ragged)
         if names := source.columns:
-            outputs = [(name, None) for name in wiring.outputs or wiring.inputs or names]
-            node.columns = step.names_after(tuple(replaced(dict.fromkeys(names), wiring.inputs or names, outputs)))
+            inputs = wiring.inputs or names
+            node.columns = step.names_after(replaced_names(names, inputs, wiring.outputs or inputs))
     else:
         node = Batch("batch", source, size, drop_remainder, Stack("batch", ragged, workers), ragged=ragged)
     return node

@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeflow import checks
 from pipeflow.columns.arrays import Dense
-from pipeflow.columns.base import offsets_of, spans
+from pipeflow.columns.base import counting_within, offsets_of, spans
 from pipeflow.columns.chunk import START, Chunk, Position, join
 from pipeflow.columns.memory import Array
 from pipeflow.engine.force import force_columns
@@ -122,7 +122,7 @@ class Buckets(Measured):
         capacities = counts if flush else self.capacity(buckets)
         full, left = np.divmod(counts, capacities)
         sizes = np.repeat(capacities, full)
-        firsts = np.repeat(starts, full) + spans(np.zeros_like(full), full) * sizes
+        firsts = np.repeat(starts, full) + counting_within(full) * sizes
         turn = np.arange(len(sizes)) if flush else np.argsort(order[firsts + sizes - 1])
         batches = without_measure(rows).take(order[spans(firsts[turn], sizes[turn])])
         rest = order[spans(starts + counts - left, left)]

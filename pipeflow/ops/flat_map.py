@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeflow.columns.base import Column, Form, spans
+from pipeflow.columns.base import Column, Form, counting_within, spans
 from pipeflow.columns.build import concat
 from pipeflow.columns.chunk import KEY, START, Chunk, Position, derived_ids
 from pipeflow.columns.memory import Array
@@ -114,7 +114,7 @@ class TakeApart(Step):
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
         def work(part: Chunk, _: int) -> Chunk:
             columns, sizes = unstack_all(part.columns)
-            return Chunk(columns, derived_ids(part.ids.repeat(sizes, 0), spans(np.zeros_like(sizes), sizes)))
+            return Chunk(columns, derived_ids(part.ids.repeat(sizes, 0), counting_within(sizes)))
 
         return task.on_elements(chunk, work)
 

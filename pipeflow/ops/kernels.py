@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeflow import checks
-from pipeflow.columns.base import Column, spans
+from pipeflow.columns.base import Column, counting_within
 from pipeflow.columns.build import concat
 from pipeflow.columns.chunk import Chunk
 from pipeflow.columns.memory import Array
@@ -99,7 +99,7 @@ def _on_rows(transform: Transform, columns: list[Column], draws: Draws, depth: i
     if not depth:
         return transform.apply(columns, draws)
     rows, sizes = unstack_all({f"input {number}": column for number, column in enumerate(columns)})
-    draws.keys = scramble(np.repeat(draws.keys, sizes), spans(np.zeros_like(sizes), sizes))
+    draws.keys = scramble(np.repeat(draws.keys, sizes), counting_within(sizes))
     results = _on_rows(transform, list(rows.values()), draws, depth - 1)
     name = f"the result of {type(transform).__name__}"
     return [restack(name, result, sizes, columns[min(i, len(columns) - 1)]) for i, result in enumerate(results)]

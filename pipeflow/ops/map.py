@@ -14,7 +14,7 @@ from pipeflow.engine.node import Node
 from pipeflow.engine.step import Step, Task
 from pipeflow.ops.kernels import Kernels
 from pipeflow.ops.stepwise import Owing, Sifting, name_of
-from pipeflow.ops.wiring import Wiring, check_count, replaced
+from pipeflow.ops.wiring import Wiring, check_count, replaced_names
 from pipeflow.transforms.base import Transform, flatten
 from pipeflow.workers.choice import Place, Workers
 
@@ -184,5 +184,5 @@ def map_cells(
         node = (Sifting if skip else Owing)("map", node, step, inputs, **shown, **_options(batched, skip))
         node.augmented |= built_in and any(transform.random for transform in run)
     if source.columns and inputs and outputs:
-        node.columns = tuple(replaced(dict.fromkeys(source.columns), inputs, [(name, None) for name in outputs]))
+        node.columns = replaced_names(source.columns, inputs, outputs)
     return node

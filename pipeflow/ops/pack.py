@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeflow import checks
 from pipeflow.columns.arrays import Dense, Ragged, array_views, dtype_of
-from pipeflow.columns.base import NUMERIC, Column, offsets_of, spans
+from pipeflow.columns.base import NUMERIC, Column, counting_within, offsets_of, spans
 from pipeflow.columns.casting import fitted
 from pipeflow.columns.chunk import Chunk, derived_ids, join
 from pipeflow.columns.memory import Array
@@ -104,7 +104,7 @@ class Pack(Node):
         counts = np.bincount(rows)
         firsts = offsets_of(counts)[:-1]
         slots = spans(np.arange(len(counts)) * self.width, np.add.reduceat(lengths, firsts))
-        positions = spans(np.zeros_like(lengths), lengths)
+        positions = counting_within(lengths)
 
         def laid_out(values: Array, fill: Any) -> Dense:
             if len(values) < len(counts) * self.width:

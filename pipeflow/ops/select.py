@@ -5,7 +5,7 @@ from pipeflow.columns.chunk import Chunk
 from pipeflow.engine.node import Context, Hints, Node
 from pipeflow.engine.step import Step, Task
 from pipeflow.ops.stepwise import Owing
-from pipeflow.ops.wiring import replaced
+from pipeflow.ops.wiring import replaced, replaced_names
 
 
 class Select(Step):
@@ -49,5 +49,5 @@ def rename(source: Node, old: tuple[str, ...], new: tuple[str, ...]) -> Node:
     checks.present(old, source.columns)
     node = Owing("rename", source, Relabel(old, new), old, input_columns=old, output_columns=new)
     if source.columns:
-        node.columns = tuple(replaced(dict.fromkeys(source.columns), old, [(name, None) for name in new]))
+        node.columns = replaced_names(source.columns, old, new)
     return node

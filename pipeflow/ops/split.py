@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pipeflow import checks
-from pipeflow.columns.base import Form, offsets_of
+from pipeflow.columns.base import Form, counting_within, offsets_of
 from pipeflow.columns.chunk import PART, PLACE, ROW, Chunk
 from pipeflow.columns.memory import Array
 from pipeflow.engine.memo import Memo
@@ -79,7 +79,7 @@ class Part(Picking):
         rows = np.arange(size) if self.seed is None else shuffled(size, self.seed)
         rows = rows[np.argsort(labels[rows], kind="stable")]
         counts = np.bincount(labels)
-        rank = np.arange(size) - np.repeat(offsets_of(counts)[:-1], counts)
+        rank = counting_within(counts)
         spread: Array = rows[np.argsort((rank + 0.5) / np.repeat(counts, counts), kind="stable")]
         edges = self.sizes.edges(size)
         for part in np.split(spread, edges[1:-1]):

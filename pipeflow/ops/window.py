@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeflow import checks
 from pipeflow.columns.arrays import Dense
-from pipeflow.columns.base import Column, Form, offsets_of, spans
+from pipeflow.columns.base import Column, Form, counting_within, offsets_of, spans
 from pipeflow.columns.build import concat
 from pipeflow.columns.chunk import Chunk, join
 from pipeflow.columns.memory import Array
@@ -92,7 +92,7 @@ class Window(Node):
             rows = join([*rest, chunk])
             groups = _changes(rows.columns[self.by]) if self.by else np.array([0, len(rows)])
             counts = self._windows_in(np.diff(groups))
-            starts = np.repeat(groups[:-1], counts) + spans(np.zeros_like(counts), counts) * self.stride
+            starts = np.repeat(groups[:-1], counts) + counting_within(counts) * self.stride
             most = max(1, _BYTES_AT_ONCE * len(rows) // (self.size * (rows.nbytes() + rows.ids.nbytes)))
             for first in range(delivered, len(starts), most):
                 sizes = np.full(len(starts[first : first + most]), self.size)

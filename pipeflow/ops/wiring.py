@@ -30,6 +30,10 @@ def replaced(columns: Mapping[str, T], inputs: Sequence[str], outputs: Sequence[
     return result
 
 
+def replaced_names(names: Sequence[str], inputs: Sequence[str], outputs: Sequence[str]) -> tuple[str, ...]:
+    return tuple(replaced(dict.fromkeys(names), inputs, [(name, None) for name in outputs]))
+
+
 @dataclasses.dataclass(frozen=True)
 class Wiring:
     """For one part of a map's list of operations. Parts hand their values on as a tuple in the first input."""

@@ -15,6 +15,7 @@ from pipeflow.columns.casting import fitted
 from pipeflow.columns.from_arrow import from_arrow
 from pipeflow.columns.numbers import parse_numbers
 from pipeflow.columns.objects import Objects, Strings, as_strings
+from pipeflow.columns.padding import truncated
 from pipeflow.randomness.draws import Draws
 from pipeflow.transforms import kernel_tools as tools
 from pipeflow.transforms.base import Transform
@@ -114,11 +115,7 @@ class Truncate(Transform):
         if isinstance(column, Dense) and column.array.ndim > 1:
             return Dense(column.array[:, : self.limit])
         runs = tools.as_sequences(column)
-        return (
-            column
-            if isinstance(column, Blank)
-            else Ragged(runs.values, runs.starts, np.minimum(runs.lengths, self.limit))
-        )
+        return column if isinstance(column, Blank) else truncated(runs, 0, self.limit, "right")
 
 
 class AddToken(Transform):

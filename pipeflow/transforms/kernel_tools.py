@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pipeflow.columns.arrays import Arrays, Dense, Ragged, array_views
-from pipeflow.columns.base import Column, Form
+from pipeflow.columns.base import NUMERIC, Column, Form
 from pipeflow.columns.blank import Blank
 from pipeflow.columns.build import concat, from_cells
 from pipeflow.columns.memory import Array
@@ -93,7 +93,7 @@ def numeric_dtype(name: str, dtype: Any) -> np.dtype[Any]:
         resolved = np.dtype(str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype)
     except TypeError:
         resolved = np.dtype(object)
-    if dtype is None or resolved.kind not in "biufc":
+    if dtype is None or resolved.kind not in NUMERIC:
         raise TypeError(f"{name} must be a numeric NumPy dtype, such as np.float32, not {dtype!r}")
     return resolved
 

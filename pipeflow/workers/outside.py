@@ -56,8 +56,6 @@ def _run(task: _Parcel, names: list[str], sender: tuple[str, int], *parcels: _Pa
 class OutsideJob:
     """A task that carries only the names of its shipments, and is sent again with them to a worker that has none."""
 
-    deaths = ()
-
     def __init__(self, executor: Any, function: Callable[..., Any], shipments: Sequence[Shipment], *arguments: Any):
         self._executor, self._shipments = executor, shipments
         self._task = _detached(pickling.dumps((function, arguments)))
