@@ -30,6 +30,20 @@ def rows_per_second(epoch, seconds=SECONDS, count=lambda batch: len(batch[0]), f
                 return rows / (time.perf_counter() - started)
 
 
+def batches_per_second(batches, seconds):
+    """Of whole epochs, where one takes less than three times `seconds`.
+
+    A short run that stops in the middle of an epoch pays for batches that were made ahead and never counted.
+    """
+    count, started = 0, time.perf_counter()
+    while time.perf_counter() - started < seconds:
+        for _ in batches:
+            count += 1
+            if time.perf_counter() - started > 3 * seconds:
+                break
+    return count / (time.perf_counter() - started)
+
+
 def peak_megabytes():
     """The most that this process has held, and what its workers now hold of their own."""
     with open("/proc/self/status") as status:

@@ -1,7 +1,7 @@
 """Columns whose cells are arrays: of one shape, of varying length, or each on its own."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -43,6 +43,12 @@ class Dense(Column):
         if form in (Form.TORCH, Form.PINNED) and array.dtype.kind in NUMERIC:
             return export([array[row, ...] for row in range(len(array))], array.dtype, form)
         return list(array)
+
+    def one_by_one(self, form: Form) -> Iterable[Any]:
+        return self._own() if form is Form.FUNCTION and self.array.dtype.kind != "O" else self.cells(form)
+
+    def copy(self) -> "Dense":
+        return Dense(memory.copy(self.array))
 
     def runs(self, bounds: list[int], form: Form) -> list[Any]:
         array = self._own()

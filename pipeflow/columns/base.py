@@ -2,7 +2,7 @@
 
 import enum
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -63,6 +63,10 @@ class Column:  # not an ABC, whose isinstance is several times slower
         """The rows between each two bounds as one value, as a batch holds them. The bounds span all rows."""
         cells = self.cells(form)
         return [cells[start:stop] for start, stop in itertools.pairwise(bounds)]
+
+    def one_by_one(self, form: Form) -> Iterable[Any]:
+        """`cells`, for a receiver that is done with each before it wants the next. Their memory is then reused."""
+        return self.cells(form)
 
     def whole(self, form: Form) -> Any:
         return self.runs([0, len(self)], form)[0]

@@ -5,7 +5,6 @@ needs them in one array. Only nulls and empty lists take their type from the cel
 """
 
 import contextlib
-import itertools
 import operator
 import sys
 from collections.abc import Hashable, Sequence
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeflow.columns.apart import Fields, Lists, Packed, PackedTensors
 from pipeflow.columns.arrays import Arrays, Batches, Dense, Ragged, array_views, stack_arrays
 from pipeflow.columns.base import NUMERIC, Column, Form
 from pipeflow.columns.blank import Blank
@@ -55,8 +55,13 @@ class Mixed(Objects):
 def from_cells(cells: Sequence[Any]) -> Column:
     if not len(cells):
         return Blank(0)
+    if isinstance(cells, Packed | PackedTensors):
+        return cells.column()
+    if isinstance(cells, Fields):
+        return Struct(cells.layout, [from_cells(field) for field in cells.fields.values()])
     kind = type(cells[0])
-    column = _from_one_kind(cells, kind) if operator.countOf(map(type, cells), kind) == len(cells) else None
+    alike = isinstance(cells, Lists) or operator.countOf(map(type, cells), kind) == len(cells)
+    column = _from_one_kind(cells, kind) if alike else None
     return _from_any_kinds([normalise(cell) for cell in cells]) if column is None else column
 
 
@@ -104,16 +109,16 @@ def _from_arrays(cells: Sequence[Array]) -> Column | None:
 
 
 def _from_flat_lists(cells: Sequence[list[Any]]) -> Column | None:
-    items = list(itertools.chain.from_iterable(cells))
-    kinds = set(map(type, items))
-    if not kinds:
+    lists = Lists.of(cells)
+    if not (items := lists.flat()):
         return Blank(len(cells), lists=True)
-    if len(kinds) > 1 or not kinds <= IMMUTABLE - {bytes, type(None)}:
+    kind = type(items[0])
+    if kind not in IMMUTABLE or kind in (bytes, type(None)) or operator.countOf(map(type, items), kind) < len(items):
         return None
-    values = _from_one_kind(items, kinds.pop())
+    values = _from_one_kind(items, kind)
     if values is None:
         return None
-    ragged = Ragged.of(values, np.fromiter(map(len, cells), np.int64, len(cells)))
+    ragged = Ragged.of(values, lists.lengths())
     return ragged.as_dense() or ragged
 
 

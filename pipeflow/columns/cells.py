@@ -12,7 +12,9 @@ from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import map_leaves
 
 PYTHON_NUMBERS: dict[type, Any] = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
-IMMUTABLE = {*PYTHON_NUMBERS, str, bytes, type(None), *(np.dtype(code).type for code in "?bhilBHILefd")}
+_NORMAL_DTYPES = {np.dtype(code) for code in "?bhilBHILefd"}
+_NORMAL = {str, bytes, type(None), *(dtype.type for dtype in _NORMAL_DTYPES)}
+IMMUTABLE = {*PYTHON_NUMBERS, *_NORMAL}
 
 
 def is_tensor(cell: Any) -> bool:
@@ -40,6 +42,8 @@ def tensor_as_array(tensor: Any) -> tuple[Array, str | None]:
 def normalise(cell: Any) -> Any:
     """A cell as the next function sees it: numbers and lists of them become NumPy's."""
     kind = type(cell)
+    if kind in _NORMAL or (kind is np.ndarray and cell.dtype in _NORMAL_DTYPES and cell.ndim):
+        return cell
     if kind in PYTHON_NUMBERS:
         if kind is int and not -(2**63) <= cell < 2**63:
             return cell if is_huge(cell) else np.uint64(cell)
@@ -96,16 +100,9 @@ def snapshot(cell: Any) -> Any:
     if kind is np.ndarray:
         return cell.copy()
     if kind is tuple:
-        for item in cell:
-            if type(item) not in IMMUTABLE:
-                return tuple([item if type(item) in IMMUTABLE else snapshot(item) for item in cell])
-        return cell
+        return tuple(map(snapshot, cell))
     if kind is dict:
-        copy = cell.copy()
-        for name, item in cell.items():
-            if type(item) not in IMMUTABLE:
-                copy[name] = snapshot(item)
-        return copy
+        return {name: snapshot(item) for name, item in cell.items()}
     if kind is list and IMMUTABLE.issuperset(map(type, cell)):
         return cell.copy()
     return cell.clone() if is_tensor(cell) else map_leaves(_copy_leaf, cell)

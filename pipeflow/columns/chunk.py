@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeflow.columns import memory
 from pipeflow.columns.base import Column, offsets_of, spans
 from pipeflow.columns.blank import Blank
 from pipeflow.columns.build import concat
@@ -24,7 +25,7 @@ PART = 3  # tells apart rows that were made from one source row
 
 
 def new_ids(rows: Array, node_id: int, piece: int | Array, salt: int | Array) -> Array:
-    ids = np.empty((len(rows), 4), np.uint64)
+    ids = memory.empty((len(rows), 4), np.uint64)
     ids[:, ROW], ids[:, PLACE], ids[:, PART] = rows, node_id << 32 | piece, 0
     ids[:, KEY] = ids[:, ROW] * np.uint64(GOLDEN) + np.asarray(salt, np.uint64)
     return ids

@@ -44,6 +44,8 @@ def copy(array: Array) -> Array:
 
 
 def gather(array: Array, indices: Array) -> Array:
+    if len(indices) > 64 and indices[-1] - indices[0] == len(indices) - 1 and (indices[1:] > indices[:-1]).all():
+        return copy(array[indices[0] : indices[-1] + 1])
     if not array.flags.c_contiguous or not array.flags.aligned:  # `take` would first copy the whole source
         return np.ascontiguousarray(array[indices])
     if len(indices) * array.strides[0] < _WORTH_PINNING:

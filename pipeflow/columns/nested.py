@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -35,7 +35,7 @@ class Layout(NamedTuple):
     def build(self, values: Sequence[Any]) -> Any:
         if issubclass(self.kind, tuple):
             return tuple.__new__(self.kind, values)
-        named = dict(zip(self.fields, values, strict=True))
+        named = dict(zip(self.fields, values))  # noqa: B905  (a keyword would double the time)
         if self.kind is dict:
             return named
         if issubclass(self.kind, Mapping):
@@ -83,6 +83,9 @@ class Struct(Column):
 
     def cells(self, form: Form) -> list[Any]:
         return self._build([child.cells(form) for child in self.children])
+
+    def one_by_one(self, form: Form) -> Iterable[Any]:
+        return map(self.layout.build, zip(*(child.one_by_one(form) for child in self.children), strict=True))
 
     def runs(self, bounds: list[int], form: Form) -> list[Any]:
         return self._build([child.runs(bounds, form) for child in self.children])

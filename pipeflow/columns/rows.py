@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pipeflow.columns.apart import field_of, specimens, transposed
 from pipeflow.columns.base import Column, Form
 from pipeflow.columns.build import from_cells
 from pipeflow.columns.stacking import blame
@@ -37,13 +38,13 @@ def names_in(row: Any) -> list[str]:
 
 def from_rows(rows: Sequence[Any], names: Sequence[str] | None) -> dict[str, Column]:
     """`names` select from dicts and label the cells of tuples. Without them, the rows must name their own."""
-    columns = names or names_in(rows[0])
-    kinds = set(map(type, rows))
+    shown = specimens(rows)
+    columns, kinds = names or names_in(shown[0]), set(map(type, shown))
     if all(issubclass(kind, Mapping) for kind in kinds):
         fields = _from_mappings(rows, columns, exactly=names is None)
     elif all(issubclass(kind, tuple) or (kind is list and len(columns) > 1) for kind in kinds):
-        if set(map(len, rows)) != {len(columns)}:
-            count = next(len(row) for row in rows if len(row) != len(columns))
+        if set(map(len, shown)) != {len(columns)}:
+            count = next(len(row) for row in shown if len(row) != len(columns))
             raise ValueError(f"a row has {count} cells, but the columns are {list(columns)}; see column_names")
         fields = transposed(rows)
     elif len(columns) == 1 and not any(issubclass(kind, Mapping | tuple) for kind in kinds):
@@ -54,15 +55,10 @@ def from_rows(rows: Sequence[Any], names: Sequence[str] | None) -> dict[str, Col
     return {name: named_column(name, field) for name, field in zip(columns, fields, strict=True)}
 
 
-def transposed(rows: Sequence[Any]) -> list[Sequence[Any]]:
-    """`zip(*rows)` would make an iterator for each row, and wake the garbage collector."""
-    return [[row[index] for row in rows] for index in range(len(rows[0]))]
-
-
 def _from_mappings(rows: Sequence[Any], names: Sequence[str], exactly: bool) -> list[Sequence[Any]]:
     try:
-        if not exactly or set(map(len, rows)) == {len(names)}:
-            return [[row[name] for row in rows] for name in names]
+        if not exactly or set(map(len, specimens(rows))) == {len(names)}:
+            return [field_of(rows, name) for name in names]
     except KeyError as error:
         if not exactly:
             raise ValueError(f"a row has no key {error}, which column_names asks for") from None

@@ -14,9 +14,21 @@ from pipeflow.workers.choice import Place, Workers
 _TASK_SECONDS = 0.02
 
 
-def _tracked_by_collector(column: Column) -> bool:
-    """Whether the function made dicts or tensors. Thousands of those alive at once slow Python down."""
-    return isinstance(column, Struct | Tensors)
+def _holds_tensors(column: Column) -> bool:
+    """Thousands of them alive at once would keep the garbage collector busy."""
+    return any(map(_holds_tensors, column.children)) if isinstance(column, Struct) else isinstance(column, Tensors)
+
+
+def _caller_rows(rows_done: int) -> int:
+    """The speed of a user's code in the calling thread is unknown, so a task stays a small share of what is done."""
+    least = runs.tuning.caller_rows
+    return max(least, min(rows_done // 4, 8 * least))
+
+
+def rows_to_pull(latest: Chunk, rows_done: int) -> int:
+    """For a cursor that runs a user's code itself: the size of the chunk after the latest."""
+    fitting = runs.tuning.task_bytes * latest.rows // max(1, latest.nbytes())
+    return max(1, min(8 * latest.rows, _caller_rows(rows_done), fitting))
 
 
 class Sizer:
@@ -59,10 +71,9 @@ class Sizer:
     def _most(self, rows: int, outcome: Outcome) -> int:
         if not self.calls_user:
             return runs.tuning.planned_rows
-        if not self.on_workers:  # its speed is unknown, so a task stays a small share of what the pass has done
-            least = runs.tuning.caller_rows
-            tracked = any(map(_tracked_by_collector, outcome.chunk.columns.values()))
-            return least if tracked else max(least, min(self.rows_done // 8, 8 * least))
+        if not self.on_workers:
+            tensors = any(map(_holds_tensors, outcome.chunk.columns.values()))
+            return runs.tuning.caller_rows if tensors else _caller_rows(self.rows_done)
         if not self.timed:
             return runs.tuning.worker_rows
         busy = sum(seconds for (_, what), seconds in outcome.counts.items() if what == "busy")

@@ -9,6 +9,7 @@ import numpy as np
 
 from pipeflow.columns.blank import Blank
 from pipeflow.columns.chunk import KEY, Chunk, join
+from pipeflow.columns.collector import Collector
 from pipeflow.columns.memory import Array
 from pipeflow.columns.stacking import blamed_row
 from pipeflow.randomness.current import Calls, seed_global_generators
@@ -107,36 +108,36 @@ class Task:
         key = self.node_id, what
         self.counts[key] = self.counts.get(key, 0) + amount
 
-    def report(self, error: BaseException, ids: Array, skip: bool) -> None:
+    def report(self, error: BaseException, ids: Array, skip: bool) -> bool:
+        """Whether the row is skipped, so that the work goes on."""
         failure = Failure.of(error, self.label, ids, self.node_id)
         if skip and not (self.frozen and self.frozen in error.args):
             self.skipped.append(failure)
-        else:
-            self.failure = failure
+            return True
+        self.failure = failure
+        return False
 
     def call_each(
         self, function: Callable[..., Any], chunk: Chunk, arguments: Sequence[Iterable[Any]], skip: bool = False
-    ) -> tuple[Chunk, list[Any]]:
+    ) -> tuple[Chunk, Sequence[Any]]:
         """Calls a function with each row's cell of every argument. Returns the rows that got through, and results."""
-        results: list[Any] = []
+        results, spread = Collector(chunk.rows), len(arguments) > 1
+        pending = zip(*arguments, strict=True) if spread else iter(arguments[0])
         failed: list[int] = []
-        switch, single = self.switch, len(arguments) == 1  # Python inlines `function(cell)`, but not `function(*cells)`
-        pending = iter(arguments[0]) if single else zip(*arguments, strict=True)
         with Calls(chunk.keys, self.node_id, results, self.frozen):
             for start, stop in self.seeded_runs(chunk):
-                for cells in itertools.islice(pending, stop - start):
-                    if switch.off:
+                run = pending if stop == chunk.rows else itertools.islice(pending, stop - start)
+                while len(results) < stop:
+                    if self.switch.off:
                         raise StoppedError
                     try:
-                        results.append(function(cells) if single else function(*cells))
+                        results.extend(function, run, spread, self.switch)
                     except Exception as error:
-                        earlier = len(self.skipped)
-                        self.report(error, chunk.ids[len(results)], skip)
-                        if len(self.skipped) == earlier:
-                            return _before(chunk, len(results), failed, results)
+                        if not self.report(error, chunk.ids[len(results)], skip):
+                            return _before(chunk, len(results), failed, results.rows)
                         failed.append(len(results))
-                        results.append(None)
-        return _before(chunk, chunk.rows, failed, results)
+                        results.skipped += 1
+        return _before(chunk, chunk.rows, failed, results.rows)
 
     def seeded_runs(self, chunk: Chunk) -> Iterable[tuple[int, int]]:
         """Ranges of rows. A worker process seeds the global generators for each element, whatever task it falls in."""
@@ -196,8 +197,7 @@ class Task:
             if len(self.skipped) > skipped:
                 return True
             del done[count:]  # only the whole fails, so no row is to blame and none may be skipped
-        self.report(error, part.ids[min(blamed_row(error), part.rows - 1)], skip and not middle)
-        return len(self.skipped) > skipped
+        return self.report(error, part.ids[min(blamed_row(error), part.rows - 1)], skip and not middle)
 
 
 def whole_elements(chunk: Chunk, rows: int) -> Chunk:
@@ -212,10 +212,9 @@ def _regrouped(chunk: Chunk, done: Chunk) -> Chunk:
     return kept.holding(done.slice(0, kept.rows).columns)
 
 
-def _before(chunk: Chunk, rows: int, failed: list[int], results: list[Any]) -> tuple[Chunk, list[Any]]:
+def _before(chunk: Chunk, rows: int, failed: list[int], results: Sequence[Any]) -> tuple[Chunk, Sequence[Any]]:
     if failed:
-        good = np.delete(np.arange(rows), failed)
-        return chunk.take(good), [results[row] for row in good.tolist()]
+        return chunk.take(np.delete(np.arange(rows), failed)), results
     if rows == chunk.rows:
         return chunk, results
     kept = whole_elements(chunk, rows)

@@ -1,5 +1,7 @@
 """`filter`."""
 
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,11 +23,11 @@ class Keep(UserStep):
         checks.present(self.inputs, chunk.columns)
         return [chunk.columns[name] for name in self.inputs or chunk.columns]
 
-    def arguments(self, chunk: Chunk) -> list[list[Any]]:
-        return [column.copy().cells(self.form) for column in self._read(chunk)]
+    def arguments(self, chunk: Chunk) -> list[Iterable[Any]]:
+        return [column.copy().one_by_one(self.form) for column in self._read(chunk)]
 
-    def store(self, chunk: Chunk, results: list[Any]) -> Chunk:
-        return chunk.take(np.flatnonzero(np.fromiter(map(bool, results), bool, len(results))))
+    def store(self, chunk: Chunk, results: Sequence[Any]) -> Chunk:
+        return chunk.take(np.fromiter(itertools.compress(range(len(results)), results), np.int64))
 
     def call_on_many(self, chunk: Chunk) -> Chunk:
         verdicts = rows_returned(self.function(*map(self.many, self._read(chunk))), chunk).whole(Form.NUMPY)

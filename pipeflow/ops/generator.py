@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,11 @@ from pipeflow.columns.base import Column
 from pipeflow.columns.build import from_array
 from pipeflow.columns.cells import snapshot
 from pipeflow.columns.chunk import ROW, Chunk, new_ids
+from pipeflow.columns.collector import Collector
 from pipeflow.columns.rows import default_names, from_rows, names_in, unlike_names
-from pipeflow.engine import run as runs
 from pipeflow.engine.node import Context, Flow, Node
+from pipeflow.engine.run import Run
+from pipeflow.engine.sizing import rows_to_pull
 from pipeflow.engine.step import Step, StoppedError, Task
 from pipeflow.ops.stepwise import name_of
 from pipeflow.ops.table import IndexedSource
@@ -132,26 +134,31 @@ class Generated(Node):
     def stream(self, context: Context, anchor: Any) -> Flow:
         return Flow(self._chunks(context))
 
-    def _rows(self, looking: bool) -> Iterator[Any]:
+    def _started(self, run: Run) -> Iterator[Iterator[Any]]:
+        """Gives the source's iterator, once the first row is wanted."""
         if isinstance(self.source, _OneShot):
-            yield from self.source.start(looking)
+            yield self.source.start(run.looking)
         else:
-            yield from self.source if hasattr(self.source, "__iter__") else self.source()
+            yield run.owning(iter(self.source if hasattr(self.source, "__iter__") else self.source()))
 
     def _chunks(self, context: Context) -> Iterator[Chunk]:
         run, node_id, salt = context.run, context.id_of(self), context.seed_for(self, context.salt)
-        task, source = run.task(), run.owning(self._rows(run.looking))
+        task, source = run.task(), itertools.chain.from_iterable(self._started(run))
         task.label, task.node_id = f"{NAME}({self.arguments['source']})", node_id
         calls = Calls(np.array([salt], np.uint64), node_id, (), run.frozen, lasting=True)
         names: list[str] = []
         done, size = 0, 1
         while True:
-            with calls:
-                rows, error = _pull(source, size, task)
-            ids = new_ids(np.arange(done, done + len(rows) + 1), node_id, 0, salt)
-            if error is not None:
-                task.report(error, ids[-1], skip=False)
-            chunk = task.on_elements(Chunk({}, ids[:-1], (None, done)), self._converter(rows, names))
+            pulled, ids = Collector(size, copy=True), new_ids(np.arange(done, done + size), node_id, 0, salt)
+            try:
+                with calls:
+                    pulled.extend(None, itertools.islice(source, size), False, run.switch)
+            except Exception as error:
+                task.report(error, ids[len(pulled)], skip=False)
+            if run.switch.off:
+                raise StoppedError
+            rows = pulled.rows
+            chunk = task.on_elements(Chunk({}, ids[: len(rows)], (None, done)), self._converter(rows, names))
             if len(chunk):
                 self._had_rows = True
                 yield chunk
@@ -160,12 +167,11 @@ class Generated(Node):
             done += len(rows)
             if len(rows) < size:
                 break
-            fitting = runs.tuning.task_bytes * len(rows) // max(1, chunk.nbytes())
-            size = max(1, min(4 * size, runs.tuning.caller_rows, fitting))
+            size = rows_to_pull(chunk, done)
         if not done and self._had_rows:
             raise RuntimeError(f"{task.label} gave rows before and none now; it must start afresh for each pass")
 
-    def _converter(self, rows: list[Any], names: list[str]) -> Callable[[Chunk, int], Chunk]:
+    def _converter(self, rows: Sequence[Any], names: list[str]) -> Callable[[Chunk, int], Chunk]:
         def convert(part: Chunk, start: int) -> Chunk:
             columns: dict[str, Column] = from_rows(rows[start : start + len(part)], self.columns)
             names[:] = names or self.columns or names_in(rows[0])
@@ -179,15 +185,3 @@ class Generated(Node):
 def _is_spent_by_use(source: Iterator[Any]) -> bool:
     """A class of the user's with `__next__` may rewind in `__iter__`."""
     return not hasattr(type(source).__iter__, "__code__")
-
-
-def _pull(source: Iterator[Any], count: int, task: Task) -> tuple[list[Any], Exception | None]:
-    rows, switch = [], task.switch
-    try:
-        for row in itertools.islice(source, count):
-            rows.append(snapshot(row))
-            if switch.off:
-                raise StoppedError
-    except Exception as error:
-        return rows, error
-    return rows, None

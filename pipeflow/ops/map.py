@@ -1,15 +1,16 @@
 """`map` and `map_rows`: users' functions, row by row or on many rows at once."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from pipeflow import checks
+from pipeflow.columns.apart import specimens, transposed
 from pipeflow.columns.base import Column, Form
 from pipeflow.columns.build import from_batch, from_cells
 from pipeflow.columns.cells import normalise
 from pipeflow.columns.chunk import Chunk
-from pipeflow.columns.rows import as_dicts, from_rows, named_column, names_in, transposed
+from pipeflow.columns.rows import as_dicts, from_rows, named_column, names_in
 from pipeflow.engine.node import Node
 from pipeflow.engine.step import Step, Task
 from pipeflow.ops.kernels import Kernels
@@ -42,10 +43,10 @@ class UserStep(Step):
     def needs_steady_tasks(self) -> bool:
         return self.batched or super().needs_steady_tasks()
 
-    def arguments(self, chunk: Chunk) -> list[list[Any]]:
+    def arguments(self, chunk: Chunk) -> list[Iterable[Any]]:
         raise NotImplementedError
 
-    def store(self, chunk: Chunk, results: list[Any]) -> Chunk:
+    def store(self, chunk: Chunk, results: Sequence[Any]) -> Chunk:
         raise NotImplementedError
 
     def call_on_many(self, chunk: Chunk) -> Chunk:
@@ -67,12 +68,12 @@ class InTurn:
     """Several callables as one."""
 
     def __init__(self, functions: Sequence[Callable[..., Any]], between: Callable[[Any], Any]) -> None:
-        self.functions, self.between = functions, between
+        self.first, self.rest, self.between = functions[0], functions[1:], between
 
     def __call__(self, *cells: Any) -> Any:
-        result = self.functions[0](*cells)
-        for function in self.functions[1:]:
-            result = function(*map(self.between, _cells_in(result)))
+        result, between = self.first(*cells), self.between
+        for function in self.rest:
+            result = function(*map(between, result)) if type(result) is tuple else function(between(result))
         return result
 
 
@@ -92,16 +93,16 @@ class MapCells(UserStep):
         self.writes = self.touches = wiring.touched()
         return self
 
-    def arguments(self, chunk: Chunk) -> list[list[Any]]:
-        return [column.cells(self.form) for column in self.wiring.read(chunk.columns)]
+    def arguments(self, chunk: Chunk) -> list[Iterable[Any]]:
+        return [column.one_by_one(self.form) for column in self.wiring.read(chunk.columns)]
 
-    def store(self, chunk: Chunk, results: list[Any]) -> Chunk:
+    def store(self, chunk: Chunk, results: Sequence[Any]) -> Chunk:
         names = self.wiring.output_names(chunk.columns)
         fields: list[Sequence[Any]] = [results]
-        kinds = set(map(type, results))
+        kinds = set(map(type, specimens(results)))
         if tuple in kinds or (names and len(names) > 1):
             rows = results if all(issubclass(kind, tuple) for kind in kinds) else list(map(_cells_in, results))
-            for count in set(map(len, rows)):
+            for count in set(map(len, specimens(rows))):
                 check_count(count, names or ["the next operation"] * len(rows[0]))
             fields = transposed(rows)
         columns = list(map(named_column, names, fields) if names else map(from_cells, fields))
@@ -116,10 +117,10 @@ class MapCells(UserStep):
 class MapRows(UserStep):
     names_columns = True
 
-    def arguments(self, chunk: Chunk) -> list[list[Any]]:
+    def arguments(self, chunk: Chunk) -> list[Iterable[Any]]:
         return [as_dicts(chunk.columns, self.form)]
 
-    def store(self, chunk: Chunk, results: list[Any]) -> Chunk:
+    def store(self, chunk: Chunk, results: Sequence[Any]) -> Chunk:
         _check_dict(results[0])
         return chunk.holding(from_rows(results, None))
 
