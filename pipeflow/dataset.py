@@ -15,11 +15,12 @@ from pipeflow.delivery.passes import Passes
 from pipeflow.display import chain
 from pipeflow.display.preview import Preview
 from pipeflow.engine.node import Node
-from pipeflow.ops import batch, bucket_by_length, concat, flat_map, nulls, select, shard, split
+from pipeflow.ops import batch, bucket_by_length, concat, nulls, select, shard, split
 from pipeflow.ops.bucket import BucketByShape
 from pipeflow.ops.cache import Cache
 from pipeflow.ops.collate import BatchInfo, RaggedForms
 from pipeflow.ops.filter import filter_rows
+from pipeflow.ops.flat_map import FlatMap
 from pipeflow.ops.map import map_cells, map_rows
 from pipeflow.ops.mix import Mix
 from pipeflow.ops.pack import Pack
@@ -28,6 +29,7 @@ from pipeflow.ops.prefetch import Prefetch
 from pipeflow.ops.repeat import Repeat
 from pipeflow.ops.shuffle import Shuffle
 from pipeflow.ops.take import Skip, Take
+from pipeflow.ops.unbatch import unbatch
 from pipeflow.ops.window import Window
 from pipeflow.ops.wiring import Wiring
 from pipeflow.ops.zip import Zip
@@ -127,7 +129,7 @@ class Dataset:
         >>> [int(row["index"]) for row in pf.RangeDataset(4).flat_map(pf.RangeDataset)]
         [0, 0, 1, 0, 1, 2]
         """
-        return Dataset(flat_map.FlatMap(self._node, checks.function("func", func), _node_of_result))
+        return Dataset(FlatMap(self._node, checks.function("func", func), _node_of_result))
 
     def project(self, columns: Names) -> "Dataset":
         """Keep these columns, in this order. File sources then read no others.
@@ -388,7 +390,7 @@ class Dataset:
         >>> [int(row["index"]) for row in pf.RangeDataset(3).batch(2).unbatch()]
         [0, 1, 2]
         """
-        return Dataset(flat_map.unbatch(self._node))
+        return Dataset(unbatch(self._node))
 
     # Keeping results
 

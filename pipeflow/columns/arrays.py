@@ -126,6 +126,15 @@ class Ragged(Column):
             values = Dense(text)
         return values.runs(offsets_of(self.lengths).tolist(), form)
 
+    def runs(self, bounds: list[int], form: Form) -> list[Any]:
+        if form is not Form.TORCH or not isinstance(self.values, Dense) or self.values.array.dtype.kind not in NUMERIC:
+            return super().runs(bounds, form)
+        lengths, tensors = self.lengths.tolist(), self.flat().runs(offsets_of(self.lengths)[bounds].tolist(), form)
+        return [  # splitting a tensor takes two thirds of the time of making one for each row
+            list(tensor.split_with_sizes(lengths[start:stop]))
+            for tensor, (start, stop) in zip(tensors, itertools.pairwise(bounds), strict=True)
+        ]
+
     def row_bytes(self) -> Array:
         if isinstance(self.values, Dense):
             return self.lengths * self.values.array[:1].nbytes

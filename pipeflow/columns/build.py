@@ -228,13 +228,14 @@ def with_nulls(values: Column, valid: Array) -> Column:
 
 def from_array(array: Any) -> Column:
     """A column over the first axis of an array or tensor, which it borrows."""
-    if is_tensor(array):
+    if not isinstance(array, np.ndarray):
         data, viewed_as = tensor_as_array(array)
         return Tensors(from_array(data), viewed_as)
-    if array.dtype.kind not in NUMERIC + "MmV" or np.ma.is_masked(array):
+    dtype = array.dtype
+    if dtype.kind not in NUMERIC + "MmV" or (type(array) is not np.ndarray and np.ma.is_masked(array)):
         return from_cells(array.tolist())
-    view = np.asarray(array, array.dtype.newbyteorder("=")).view()
-    view.flags.writeable = False
+    view = (array if dtype.isnative else array.astype(dtype.newbyteorder("="))).view(np.ndarray)
+    view.setflags(write=False)
     return Dense(view)
 
 

@@ -68,8 +68,8 @@ class Chunk:
     def position_after(self, elements: int) -> Position:
         return self.position[0], self.position[1] + elements * self.stride
 
-    def anchored(self, anchor: Any, skip: int = 0) -> "Chunk":
-        return Chunk(self.columns, self.ids, (anchor, skip), 1, self.bounds, self.labels)
+    def anchored(self, anchor: Any, skip: int = 0, stride: int = 1) -> "Chunk":
+        return Chunk(self.columns, self.ids, (anchor, skip), stride, self.bounds, self.labels)
 
     def holding(self, columns: dict[str, Column]) -> "Chunk":
         return Chunk(columns, self.ids, self.position, self.stride, self.bounds, self.labels)

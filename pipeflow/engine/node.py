@@ -90,20 +90,24 @@ class Node:
     step: Step | None = None
     reads_on: Place | Workers = Place.CALLER  # for a source with no step
 
+    # What holds for the chain up to here. A node starts with what its inputs have, and changes what it must.
+    columns: tuple[str, ...] | None = None
+    endless = False
+    batched = 0  # how many times
+    batch_first = True  # every cell of a batch has the rows on axis 0
+    drops_remainder = False
+    rows_each = 1  # planned for one element
+    shuffled = False
+    reshuffled = False  # the order changes with the epoch
+    augmented = False  # by a built-in random transform
+
     def __init__(self, name: str, *inputs: "Node", **arguments: Any) -> None:
         """`arguments` are shown to users, and must be the same for a saved state to load."""
         self.name, self.inputs, self.arguments = name, inputs, arguments
-        self.columns: tuple[str, ...] | None = inputs[0].columns if inputs else None
-        self.endless: bool = any(node.endless for node in inputs)
-        self.batched: int = max((node.batched for node in inputs), default=0)  # how many times
-        self.batch_first: bool = all(
-            node.batch_first for node in inputs
-        )  # every cell of a batch has the rows on axis 0
-        self.drops_remainder: bool = any(node.drops_remainder for node in inputs)
-        self.rows_each: int = max((node.rows_each for node in inputs), default=1)  # planned for one element
-        self.shuffled: bool = any(node.shuffled for node in inputs)
-        self.augmented: bool = any(node.augmented for node in inputs)  # a built-in random transform comes before
-        self.reshuffled: bool = any(node.reshuffled for node in inputs)  # the order changes with the epoch
+        if inputs:
+            self.columns, self.batch_first = inputs[0].columns, all(node.batch_first for node in inputs)
+            for trait in ("endless", "batched", "drops_remainder", "rows_each", "shuffled", "reshuffled", "augmented"):
+                setattr(self, trait, max(getattr(node, trait) for node in inputs))
 
     @property
     def title(self) -> str:

@@ -42,6 +42,14 @@ class Format:
         """From an offset, or from the start for None. Blocks may hold more columns than are wanted."""
         raise NotImplementedError
 
+    def together(self, pieces: Sequence[Piece], wanted: Wanted) -> tuple[pa.Table, list[int]]:
+        """Small pieces as one table, and the rows of each.
+
+        It may raise `ValueError` or `OSError` for any reason, since the pieces are then read one by one.
+        """
+        tables = [[block.table for block in self.named_blocks(piece, None, wanted)] for piece in pieces]
+        return pa.concat_tables(itertools.chain.from_iterable(tables)), [sum(map(len, own)) for own in tables]
+
     def sample(self, pieces: Sequence[Piece], wanted: Wanted) -> list[Block]:
         """The blocks that decide a stream's types, whatever order it is then read in."""
         firsts = (itertools.islice(self.named_blocks(piece, None, wanted), 1) for piece in pieces)

@@ -13,7 +13,7 @@ import pyarrow.csv
 
 from pipeflow import checks
 from pipeflow.columns.objects import Strings
-from pipeflow.formats import csv_quotes, records
+from pipeflow.formats import csv_quotes, records, tiny_files
 from pipeflow.formats.base import Block, Format, Piece, Typer, Wanted
 from pipeflow.formats.csv_header import Header, read_header
 from pipeflow.formats.csv_types import TEXT, Converter, Kind, UnfitError, parse_kind
@@ -65,6 +65,19 @@ class Csv(Format):
         if not row:
             yield Block(piece.file, None, 0, pa.table({name: pa.array([], TEXT) for name in header.names if name}))
 
+    def together(self, pieces: Sequence[Piece], wanted: Wanted) -> tuple[pa.Table, list[int]]:
+        """At once if they start alike, with names that show the separator, and every line is a row."""
+        texts = tiny_files.contents([piece.file for piece in pieces], self.encoding)
+        header = read_header(pieces[0].file, self.encoding, self.delimiter, self.names, self.skip_rows)
+        if header and len(header.names) > 1:
+            top = b"".join(texts[0].splitlines(keepends=True)[: header.line - 1])
+            bodies = [text[len(top) :] for text in texts if text.startswith(top)]
+            if len(bodies) == len(texts) and (top or self.delimiter):
+                table, counts = _split(b"".join(bodies), header), [len(body.splitlines()) for body in bodies]
+                if len(table) == sum(counts):
+                    return table, counts
+        return super().together(pieces, wanted)
+
     def typer(self, sample: Sequence[Block], wanted: Wanted) -> Typer:
         names = sample[0].table.column_names if sample else []
         for block in sample:
@@ -115,7 +128,7 @@ class Csv(Format):
             return self.converter.convert(text, kind, asked)
         except UnfitError:
             row = self.converter.first_unfit(text, kind, asked)
-        line = block.offset[1] + row
+        line = (block.offset[1] if block.offset else 0) + row
         why = "as asked" if asked else "as in the first rows"
         raise FileFormatError(
             f"{block.file}, row {block.first_row + row} (line {line}, unless rows are blank or span lines): column "

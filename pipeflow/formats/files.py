@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import glob
 import io
 import lzma
@@ -37,7 +38,7 @@ class File:
             r"//[^/]*@|\?.*", lambda m: "//" if m[0][0] == "/" else "", self.filesystem.unstrip_protocol(self.path)
         )
 
-    @property
+    @functools.cached_property
     def codec(self) -> str | None:
         return _CODECS.get(os.path.splitext(str(self))[1].lower())
 
@@ -49,7 +50,7 @@ class File:
     def stream(self, start: int = 0, encoding: str = "utf-8") -> Iterator[Any]:
         """The bytes from `start` on, once decompressed and recoded to UTF-8."""
         on_web = self.filesystem is not None and "http" in self.filesystem.protocol  # it may not serve ranges
-        with self.filesystem.open(self.path, "rb", block_size=0) if on_web else self.open() as stored:
+        with self._open_in_order(on_web) as stored:
             if start and not (self.codec or on_web or encoding != "utf-8"):
                 stored.seek(start)
                 start = 0
@@ -61,6 +62,11 @@ class File:
             while start and (passed := len(stream.read(min(start, 2**22)))):
                 start -= passed
             yield stream
+
+    def _open_in_order(self, on_web: bool) -> Any:
+        if self.filesystem is None and not self.codec:  # for a tiny file, Python's own takes half the time of Arrow's
+            return open(self.path, "rb", buffering=0)
+        return self.filesystem.open(self.path, "rb", block_size=0) if on_web else self.open()
 
     def read(self) -> bytes:
         with naming(self), self.stream() as stream:

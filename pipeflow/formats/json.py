@@ -13,7 +13,7 @@ import pyarrow.json
 
 from pipeflow.columns.base import spans
 from pipeflow.columns.memory import Array
-from pipeflow.formats import records
+from pipeflow.formats import records, tiny_files
 from pipeflow.formats.base import Block, Format, Piece, Wanted
 from pipeflow.formats.files import FileFormatError
 from pipeflow.formats.records import MalformedError
@@ -43,7 +43,7 @@ class Json(Format):
         start, line, row, open_arrays = offset or (0, 1, 0, 0)
         for span in records.spans_of(piece.file, self.encoding, _after_last_record, start, line):
             try:
-                table, opened = _parse(span.data)
+                table, opened = _parse(span.data, *_find_records(span.data))
             except MalformedError as error:
                 raise span.error(error.at, error.problem) from None
             if table is not None:
@@ -52,6 +52,16 @@ class Json(Format):
             open_arrays += opened
         if open_arrays:
             raise FileFormatError(f"{piece.file} is cut off: its array of records has no closing bracket")
+
+    def together(self, pieces: Sequence[Piece], wanted: Wanted) -> tuple[pa.Table, list[int]]:
+        texts = tiny_files.contents([piece.file for piece in pieces], self.encoding)
+        data, edges = b"".join(texts), np.cumsum(list(map(len, texts)))
+        starts, ends = _find_records(data)
+        (table, opened), before = _parse(data, starts, ends), starts.searchsorted(edges)
+        closed = all(text.lstrip().startswith(b"[") == text.rstrip().endswith(b"]") for text in texts)
+        if table is None or opened or not closed or (before != ends.searchsorted(edges, "right")).any():
+            raise ValueError("a file is cut off, or none has a record")
+        return table, np.diff(before, prepend=0).tolist()
 
 
 def _find_records(data: bytes) -> tuple[Array, Array]:
@@ -79,9 +89,8 @@ def _after_last_record(data: bytes) -> int:
     return int(ends[-1]) if len(ends) else 0
 
 
-def _parse(data: bytes) -> tuple[pa.Table | None, int]:
+def _parse(data: bytes, starts: Array, ends: Array) -> tuple[pa.Table | None, int]:
     """The records, and how many more brackets open than close between them."""
-    starts, ends = _find_records(data)
     if len(starts) > len(ends):
         raise MalformedError(int(starts[-1]), "a record is never closed; the file is damaged or cut off")
     text, gaps = np.frombuffer(data, np.uint8).copy(), np.append(0, ends)

@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pipeflow.formats.files import File, FileFormatError
 
@@ -10,7 +10,7 @@ RECORD_LIMIT = 2**28
 span_bytes = 2**20
 
 
-class MalformedError(Exception):
+class MalformedError(ValueError):
     """Something is wrong at a byte of the data in hand."""
 
     def __init__(self, at: int, problem: str) -> None:
@@ -48,40 +48,47 @@ def spans_of(file: File, encoding: str, cut: Callable[[bytes], int], start: int 
     """UTF-8 without a byte order mark. `cut` says where the last whole record of some data ends, or 0."""
     with file.stream(start, encoding) as stream:
         data, size = b"", span_bytes
-        most = (file.size or 0) + 1  # a read allocates all that it asks for
-        if not start:
-            data = stream.read(4)
-            if b"\0" in data:
+        while True:
+            data, ended = _filled(data, stream, max(size, 4), file.size)
+            if not start and b"\0" in data[:4]:
                 raise FileFormatError(
                     f"{file} is not {encoding} text; if it is UTF-16 or UTF-32, say so with encoding="
                 )
-            if data.startswith(codecs.BOM_UTF8):
+            if not start and data.startswith(codecs.BOM_UTF8):
                 data, start = data[3:], 3
-        while True:
-            fresh = stream.read(max(1, min(size - len(data), most)))
-            most = most if len(fresh) < most else RECORD_LIMIT
-            data += fresh
-            span = Span(file, start, line, data)
-            try:
-                end = cut(data) if fresh and len(data) >= size else 0 if fresh else len(data)
-                whole = data[:end]
-                if not whole.isascii():
-                    whole.decode()
-            except MalformedError as error:
-                raise span.error(error.at, error.problem) from None
-            except UnicodeDecodeError as error:
-                problem = (
-                    f"the byte {data[error.start]:#x} is not UTF-8; name the file's encoding, as in encoding='cp1252'"
-                )
-                raise span.error(error.start, problem) from None
-            if end:
-                yield span._replace(data=whole)
-                start, line, data, size = start + end, line + line_ends(whole), data[end:], span_bytes
-            elif len(data) > RECORD_LIMIT + 1:
+            span = _whole_records(Span(file, start, line, data), len if ended else cut)
+            if end := len(span.data):
+                yield span
+            if ended:
+                return
+            if not end and len(data) > RECORD_LIMIT + 1:
                 raise span.error(
                     0, "a line or record is over the limit of 256 MiB, or a quote or bracket is never closed"
                 )
-            elif len(data) >= size:
-                size = min(4 * size, RECORD_LIMIT + 2)
-            if not fresh:
-                return
+            size = span_bytes if end else min(4 * size, RECORD_LIMIT + 2)
+            start, line, data = start + end, line + line_ends(span.data), data[end:]
+
+
+def _filled(data: bytes, stream: Any, size: int, stored: int | None) -> tuple[bytes, bool]:
+    """`size` bytes or more, unless the stream has ended. A read allocates all that it asks for, so it starts small."""
+    most = (stored or 0) + 1
+    while fresh := stream.read(max(1, min(size - len(data), most))):
+        data, most = data + fresh, most if len(fresh) < most else size
+        if len(data) >= size:
+            return data, False
+    return data, True
+
+
+def _whole_records(span: Span, cut: Callable[[bytes], int]) -> Span:
+    try:
+        whole = span.data[: cut(span.data)]
+        if not whole.isascii():
+            whole.decode()
+    except MalformedError as error:
+        raise span.error(error.at, error.problem) from None
+    except UnicodeDecodeError as error:
+        problem = (
+            f"the byte {span.data[error.start]:#x} is not UTF-8; name the file's encoding, as in encoding='cp1252'"
+        )
+        raise span.error(error.start, problem) from None
+    return Span(span.file, span.start, span.line, whole)

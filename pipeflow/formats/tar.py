@@ -1,8 +1,9 @@
 """WebDataset shards: consecutive members with the same key make a row."""
 
 import contextlib
+import io
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -43,11 +44,12 @@ class Tar(Format):
             yield Block(piece.file, (block_start, row), row, _table(samples))
 
 
-def _members(piece: Piece, start: int) -> Any:
+def _members(piece: Piece, start: int) -> Generator[tuple[int, str, str, bytes], None, None]:
     """The offset, key, extension and content of each file that has an extension and is not hidden."""
-    with piece.file.stream(start) as stream, tarfile.open(fileobj=stream, mode="r|", tarinfo=_StrictMember) as archive:
+    with piece.file.stream(start) as stream:
+        archive, origin = _archive(stream, start)
         while member := archive.next():
-            archive.members.clear()  # type: ignore[attr-defined]
+            archive.members.clear()
             folder, slash, base = member.name.rpartition("/")
             stem, _, extension = base.partition(".")
             if member.isdir() or not stem or not extension:
@@ -56,8 +58,22 @@ def _members(piece: Piece, start: int) -> Any:
                 raise ValueError(f"{member.name!r} is a link or device; store files, as with tar --hard-dereference -h")
             if member.size > records.RECORD_LIMIT:
                 raise ValueError(f"{member.name!r} is over the limit of 256 MiB for one member")
-            content = archive.extractfile(member)
-            yield start + member.offset, folder + slash + stem, extension.lower(), content and content.read()
+            yield origin + member.offset, folder + slash + stem, extension.lower(), _content(archive, member)
+
+
+def _archive(stream: Any, start: int) -> tuple[Any, int]:
+    """The archive, and what its offsets count from. Its mode for streams copies each byte twice more."""
+    if isinstance(stream, io.FileIO):
+        return tarfile.TarFile(fileobj=io.BufferedReader(stream, 2**18), tarinfo=_StrictMember), 0
+    return tarfile.open(fileobj=stream, mode="r|", tarinfo=_StrictMember), start
+
+
+def _content(archive: Any, member: tarfile.TarInfo) -> bytes:
+    """The archive stands at the member's data. `extractfile` costs more than reading a small member does."""
+    content: bytes = archive.extractfile(member).read() if member.issparse() else archive.fileobj.read(member.size)
+    if len(content) < member.size:
+        raise ValueError(f"the archive is damaged or cut off, in {member.name!r}")
+    return content
 
 
 def _table(samples: list[dict[str, Any]]) -> pa.Table:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pipeflow.formats import records
+from pipeflow.columns.memory import Array
+from pipeflow.formats import records, tiny_files
 from pipeflow.formats.base import Block, Format, Piece, Wanted
 
 _SCHEMA = pa.schema({"text": pa.large_string()})
-_TINY = 1024  # bytes below which the calls of NumPy take longer than a split
 
 
 class Text(Format):
@@ -25,20 +25,27 @@ class Text(Format):
     def blocks(self, piece: Piece, offset: Any, wanted: Wanted) -> Iterator[Block]:
         start, line, row = offset or (0, 1, 0)
         for span in records.spans_of(piece.file, self.encoding, records.after_last_line, start, line):
-            lines = self._lines(span.data)
+            lines = self._lines(_with_line_feeds(span.data))[0]
             yield Block(piece.file, (span.start, span.line, row), row, pa.Table.from_arrays([lines], schema=_SCHEMA))
             row += len(lines)
 
-    def _lines(self, data: bytes) -> pa.Array:
-        if b"\r" in data:
-            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        if len(data) < _TINY:
-            lines = data.removesuffix(b"\n").decode().split("\n")
-            return pa.array(lines if self.keep_empty else list(filter(None, lines)), pa.large_string())
-        ends = np.flatnonzero(np.frombuffer(data.removesuffix(b"\n") + b"\n", np.uint8) == ord("\n"))
+    def together(self, pieces: Sequence[Piece], wanted: Wanted) -> tuple[pa.Table, list[int]]:
+        texts = list(map(_with_line_feeds, tiny_files.contents([piece.file for piece in pieces], self.encoding)))
+        lines, ends = self._lines(b"".join(texts))
+        counts = np.diff(ends.searchsorted(np.cumsum(list(map(len, texts)))), prepend=0)
+        return pa.Table.from_arrays([lines], schema=_SCHEMA), counts.tolist()
+
+    def _lines(self, data: bytes) -> tuple[pa.Array, Array]:
+        """The rows, and where each ends in the data."""
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+        ends = np.append(ends, len(data)) if data[-1:] not in b"\n" else ends
         offsets = np.concatenate([[0], ends - np.arange(len(ends))])
         if not self.keep_empty:
-            offsets = offsets[np.diff(offsets, prepend=-1) > 0]
-        return pa.LargeStringArray.from_buffers(
-            len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data.replace(b"\n", b""))
-        )
+            kept = np.diff(offsets, prepend=-1) > 0
+            offsets, ends = offsets[kept], ends[kept[1:]]
+        letters = pa.py_buffer(data.replace(b"\n", b""))
+        return pa.LargeStringArray.from_buffers(len(ends), pa.py_buffer(offsets), letters), ends
+
+
+def _with_line_feeds(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data

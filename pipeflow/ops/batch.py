@@ -76,18 +76,22 @@ class Batch(Batching):
         position, number = anchor or (None, 0)
         flow = self.input_flow(context, position)
         wrap, owed = ungrouped(flow.owed, context, self)
-        chunks = self._chunks(Feed(map(wrap, flow.chunks), position), number, context.run.epoch)
+        end = self.input_length(context) if self.input.indexed and not self.drops_remainder else None
+        chunks = self._chunks(Feed(map(wrap, flow.chunks), position), number, context.run.epoch, end)
         return Flow(chunks, (*owed, context.owe(self, self.step)))
 
-    def _chunks(self, feed: Feed, number: int, epoch: int) -> Iterator[Chunk]:
+    def _chunks(self, feed: Feed, number: int, epoch: int, end: int | None) -> Iterator[Chunk]:
+        """Where the `end` of the rows is known, a short last batch goes with the others, which saves a task."""
         while ready := feed.ready():
             anchor, size = (feed.position, number), self.size
             if callable(size):
                 size = ready = checks.integer("the result of batch_size", size(BatchInfo(number, epoch)))
-            rows = feed.take(max(size, ready // size * size))
+            last = self.batch_size and number * size + ready == end
+            rows = feed.take(ready if last else max(size, ready // size * size))
             if len(rows) < size and self.drops_remainder:
                 return
-            sizes = np.full(max(1, len(rows) // size), min(size, len(rows)))
+            sizes = np.full(-(-len(rows) // size), size)
+            sizes[-1] -= -len(rows) % size
             yield rows.grouped(sizes, np.arange(number, number + len(sizes))).anchored(anchor)
             number += len(sizes)
 

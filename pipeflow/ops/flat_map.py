@@ -1,30 +1,33 @@
-"""`flat_map` and `unbatch`: many rows from one."""
+"""`flat_map`."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
-from pipeflow.columns.base import Column, Form, counting_within, spans
+from pipeflow.columns.base import Column, Form, spans
 from pipeflow.columns.build import concat
 from pipeflow.columns.chunk import KEY, START, Chunk, Position, derived_ids
-from pipeflow.columns.memory import Array
-from pipeflow.columns.rows import as_tuples, unlike_names
-from pipeflow.columns.stacking import unstack_all
-from pipeflow.engine import run as runs
+from pipeflow.columns.rows import unlike_names
 from pipeflow.engine.force import force
 from pipeflow.engine.node import Context, Flow, Graph, Node
 from pipeflow.engine.run import Run
-from pipeflow.engine.step import Failure, Step, Task
+from pipeflow.engine.sizing import rows_to_pull
+from pipeflow.engine.step import Failure
 from pipeflow.ops.memory import InMemory
-from pipeflow.ops.stepwise import Sifting, name_of
+from pipeflow.ops.stepwise import name_of
 from pipeflow.randomness.current import Calls
 
 _FEW_ROWS = 512
 
+Content = tuple[Mapping[str, Column], int, Position]  # some rows of an inner dataset, their count and their position
+
 
 class FlatMap(Node):
-    """`node_of` turns what the function returns into a node, or raises."""
+    """`node_of` turns what the function returns into a node, or raises.
+
+    An anchor is the position of a parent row, the position in its dataset, and how many rows came before that.
+    """
 
     def __init__(self, source: Node, function: Callable[..., Any], node_of: Callable[[Any], Node]) -> None:
         super().__init__("flat_map", source, function=name_of(function))
@@ -40,88 +43,65 @@ class FlatMap(Node):
     def stream(self, context: Context, anchor: Any) -> Flow:
         position, inner_position, made = anchor or (None, START, 0)
         rows = force(self.input_flow(context, position), context.run)
-        return Flow(_gathered(self._parts(context, rows, inner_position, made)))
+        return Flow(self._chunks(context, rows, inner_position, made))
 
-    def _parts(self, context: Context, rows: Iterator[Chunk], position: Position, made: int) -> Iterator["_Part"]:
-        run, names = context.run, None
-        for chunk in rows:
-            for number, cells in enumerate(as_tuples(chunk.columns, Form.FUNCTION)):
-                ids = chunk.ids[number]
-                try:
-                    with Calls(chunk.keys[number:], context.id_of(self), (), run.frozen):
+    def _chunks(self, context: Context, rows: Iterator[Chunk], position: Position, made: int) -> Iterator[Chunk]:
+        run, node_id, held = context.run, context.id_of(self), _Held()
+        for parents in rows:
+            done: list[None] = []
+            calls = Calls(parents.keys, node_id, done, run.frozen)
+            try:
+                for cells in zip(*(c.one_by_one(Form.FUNCTION) for c in parents.columns.values()), strict=True):
+                    with calls:
                         node = self.node_of(self.function(*cells))
-                    for columns, count, at in _contents(node, run, ids.item(KEY), position):
-                        names = names or dict.fromkeys(columns)
-                        if columns.keys() != names.keys():
-                            raise unlike_names(list(columns), list(names))
-                        anchor = chunk.position_after(number), at, made
-                        yield _Part({name: columns[name] for name in names}, count, ids, anchor)
+                    for columns, count, at in _contents(node, run, parents.ids.item(len(done), KEY), position):
+                        if held.add(columns, count, len(done), at, made):
+                            yield held.release(parents)
                         made += count
-                except Exception as error:
-                    label = f"flat_map({name_of(self.function)})"
-                    raise run.explain(Failure.of(error, label, ids, context.id_of(self)))  # noqa: B904
-                position, made = START, 0
+                    position, made = START, 0
+                    done.append(None)
+            except Exception as error:
+                yield from [held.release(parents)] if held.rows else []
+                label = f"flat_map({name_of(self.function)})"
+                raise run.explain(Failure.of(error, label, parents.ids[len(done)], node_id))  # noqa: B904
+            yield from [held.release(parents)] if held.rows else []
 
 
-class _Part(NamedTuple):
-    columns: Mapping[str, Column]
-    rows: int
-    parent: Array
-    anchor: tuple[Position, Position, int]  # of the parent, within its dataset, and the rows made of it so far
-
-
-def _contents(
-    node: Node, run: Run, seed: int, position: Position
-) -> Iterator[tuple[Mapping[str, Column], int, Position]]:
+def _contents(node: Node, run: Run, seed: int, position: Position) -> Iterable[Content]:
     if isinstance(node, InMemory) and node.size is not None and node.size <= _FEW_ROWS and position == START:
-        yield from [(node.make(), node.size, START)] if node.size else []  # a pass would cost more than its rows
-        return
+        return [(node.make(), node.size, START)] if node.size else []  # a pass would cost more than its rows
     inner = run.nested(Graph(node), seed=seed)
-    for chunk in force(node.open(Context.of(inner), position), inner):
-        yield chunk.columns, chunk.rows, chunk.position
+    return (
+        (chunk.columns, chunk.rows, chunk.position) for chunk in force(node.open(Context.of(inner), position), inner)
+    )
 
 
-def _gathered(parts: Iterator[_Part]) -> Iterator[Chunk]:
-    """Joins small parts, more of them as the pass goes on."""
-    held: list[_Part] = []
-    rows, enough = 0, 1
-    try:
-        for part in parts:
-            held.append(part)
-            if (rows := rows + part.rows) >= enough:
-                chunk, held = _joined(held), []
-                rows, enough = (
-                    0,
-                    min(4 * enough, runs.tuning.caller_rows, runs.tuning.task_bytes * rows // max(1, chunk.nbytes())),
-                )
-                yield chunk
-    except Exception:
-        yield from [_joined(held)] if held else []
-        raise
-    yield from [_joined(held)] if held else []
+class _Held:
+    """Small parts that wait to be joined, more of them as the pass goes on."""
 
+    def __init__(self) -> None:
+        self._names: dict[str, None] = {}
+        self._parts: list[Mapping[str, Column]] = []
+        self._numbers: list[int] = []  # for each part: its parent, the rows made of that so far, and its own rows
+        self._first_position = START
+        self.rows, self._enough, self._released = 0, 1, 0
 
-def _joined(parts: list[_Part]) -> Chunk:
-    counts, made = np.array([(part.rows, part.anchor[2]) for part in parts]).T
-    ids = derived_ids(np.array([part.parent for part in parts]).repeat(counts, 0), spans(made, counts))
-    columns = {name: concat([part.columns[name] for part in parts]).copy() for name in parts[0].columns}
-    return Chunk(columns, ids, (parts[0].anchor, 0))
+    def add(self, columns: Mapping[str, Column], count: int, parent: int, position: Position, made: int) -> bool:
+        """Whether there are enough rows to release."""
+        if not self._parts:
+            self._first_position, self._names = position, self._names or dict.fromkeys(columns)
+        if columns.keys() != self._names.keys():
+            raise unlike_names(list(columns), list(self._names))
+        self._parts.append(columns)
+        self._numbers += parent, made, count
+        self.rows += count
+        return self.rows >= self._enough
 
-
-class TakeApart(Step):
-    label = "unbatch"
-
-    def apply(self, chunk: Chunk, task: Task) -> Chunk:
-        def work(part: Chunk, _: int) -> Chunk:
-            columns, sizes = unstack_all(part.columns)
-            return Chunk(columns, derived_ids(part.ids.repeat(sizes, 0), counting_within(sizes)))
-
-        return task.on_elements(chunk, work)
-
-
-def unbatch(source: Node) -> Node:
-    if not source.batch_first:
-        raise ValueError("unbatch needs the rows along axis 0, which time_major and packed batches do not have")
-    node = Sifting("unbatch", source, TakeApart(), None)
-    node.batched, node.drops_remainder = max(0, source.batched - 1), False
-    return node
+    def release(self, parents: Chunk) -> Chunk:
+        numbers, made, counts = np.array(self._numbers).reshape(-1, 3).T
+        anchor = parents.position_after(self._numbers[0]), self._first_position, self._numbers[1]
+        columns = {name: concat([part[name] for part in self._parts]).copy() for name in self._names}
+        chunk = Chunk(columns, derived_ids(parents.ids[numbers.repeat(counts)], spans(made, counts)), (anchor, 0))
+        self._parts, self._numbers, self.rows, self._released = [], [], 0, self._released + chunk.rows
+        self._enough = min(rows_to_pull(chunk, self._released), _FEW_ROWS)
+        return chunk

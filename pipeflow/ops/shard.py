@@ -139,14 +139,14 @@ def _missing(batches: int, size: int, splittable: bool) -> int:
 
 
 def _tagged(chunk: Chunk) -> Chunk:
-    return dataclasses.replace(chunk, position=(("input", chunk.position[0]), chunk.position[1]))
+    return chunk.anchored(("input", chunk.position[0]), chunk.position[1], chunk.stride)
 
 
 def _dealt(rounds: Iterator[Chunk], size: int, rank: int) -> Iterator[Chunk]:
     for chunk in rounds:
         if rank < len(chunk):
             own = chunk if size == 1 else chunk.take(np.arange(rank, len(chunk), size))
-            yield dataclasses.replace(own, stride=chunk.stride * size)
+            yield own.anchored(*own.position, chunk.stride * size)
 
 
 class Level(Node):

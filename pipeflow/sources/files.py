@@ -12,7 +12,8 @@ from pipeflow.dataset import Dataset
 from pipeflow.engine.node import Node
 from pipeflow.formats.base import Format
 from pipeflow.formats.files import Paths, find_files
-from pipeflow.ops.files import LoadedFiles, StreamedFiles
+from pipeflow.ops.loaded_files import LoadedFiles
+from pipeflow.ops.streamed_files import StreamedFiles
 from pipeflow.sources.options import SourceOptions, with_options
 from pipeflow.workers.choice import requested
 

@@ -32,21 +32,24 @@ class NumpySlicesDataset(Dataset):
 
     def __init__(self, data: Any, column_names: Names | None = None, **options: Unpack[SourceOptions]) -> None:
         parts = _named_parts(data, checks.optional_names("column_names", column_names))
-        for name, part in parts.items():
-            if (
-                isinstance(part, str | bytes | Mapping | set)
-                or not isinstance(part, Sized)
-                or getattr(part, "ndim", 1) == 0
-            ):
-                raise TypeError(f"column {name!r} must be an array, tensor or list of rows, not {type(part).__name__}")
-        sizes = {str(name): len(part) for name, part in parts.items()}
-        if len(set(sizes.values())) > 1:
+        size, *others = map(_row_count, parts, parts.values())
+        if others.count(size) < len(others):
+            sizes = {str(name): len(part) for name, part in parts.items()}
             raise ValueError(f"the columns must have the same number of rows, not {sizes}")
-        node = InMemory("NumpySlicesDataset", functools.partial(_columns, parts), tuple(parts), max(sizes.values()))
-        super().__init__(with_options(node, **options))
+        node = InMemory("NumpySlicesDataset", functools.partial(_columns, parts), tuple(parts), size)
+        super().__init__(with_options(node, **options) if options else node)
+
+
+def _row_count(name: str, part: Any) -> int:
+    axes = getattr(part, "ndim", None)
+    if axes == 0 or (axes is None and (isinstance(part, str | bytes | Mapping | set) or not isinstance(part, Sized))):
+        raise TypeError(f"column {name!r} must be an array, tensor or list of rows, not {type(part).__name__}")
+    return len(part)
 
 
 def _named_parts(data: Any, names: tuple[str, ...] | None) -> dict[str, Any]:
+    if type(data) is np.ndarray and not (names or data.dtype.names):  # flat_map may come here for every row
+        return {"column_0": data}
     if hasattr(data, "columns") or hasattr(data, "features"):
         raise TypeError(f"a {type(data).__name__} is a table; give it to ArrowDataset")
     if isinstance(data, np.ndarray) and data.dtype.names:
