@@ -102,6 +102,11 @@ class Strings(Column):
             return np.zeros(1, np.int64)
         return np.frombuffer(self.array.buffers()[1], np.int64, len(self) + 1, 8 * self.array.offset)
 
+    def data(self) -> Array:
+        """The bytes of all cells."""
+        offsets = self.offsets()
+        return np.frombuffer(self.array.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+
     def row_bytes(self) -> Array:
         return np.diff(self.offsets())
 

@@ -45,7 +45,8 @@ class Sizer:
         self.timed = self.on_workers and self.calls_user and not any(node.needs_steady_tasks() for node in graph.nodes)
         expands = any(step.expands for step in steps)
         self.predictable = not (self.on_workers or self.calls_user or expands)
-        self.most_bytes = runs.tuning.task_bytes * (4 if self.on_workers or expands else 1)  # each task costs more here
+        costly = 8 if stage.place is Place.SHARED_POOL else 4 if self.on_workers or expands else 1  # to start a task
+        self.most_bytes = runs.tuning.task_bytes * costly
         self.read_bytes = sum(step.row_bytes or 0 for step in steps)
         self.allowed = runs.tuning.planned_rows if self.predictable else 1
         self.result_bytes, self.rows_done = 0.0, 0

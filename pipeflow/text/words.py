@@ -17,6 +17,7 @@ from pipeflow.columns.numbers import parse_numbers
 from pipeflow.columns.objects import Objects, Strings, as_strings
 from pipeflow.columns.padding import truncated
 from pipeflow.randomness.draws import Draws
+from pipeflow.text.digits import split_integers
 from pipeflow.transforms import kernel_tools as tools
 from pipeflow.transforms.base import Transform
 
@@ -57,17 +58,33 @@ class WhitespaceTokenizer(Transform):
         import pyarrow.compute as pc
 
         strings = text_in(column)
-        offsets = Strings(strings).offsets()
-        data = np.frombuffer(strings.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
-        plain = (
-            data.max(initial=0) < 128 and (data - np.uint8(28)).min(initial=4) > 3
-        )  # Unicode counts 28 to 31 as space
+        data = Strings(strings).data()
+        odd_spaces = data - np.uint8(28) < 4  # Unicode counts 28 to 31 as space, and ASCII does not
+        plain = data.max(initial=0) < 128 and not odd_spaces.any()
         lists = (pc.ascii_split_whitespace if plain else pc.utf8_split_whitespace)(strings)
         tokens, bounds = Strings(lists.values), lists.offsets.to_numpy().astype(np.int64)
         kept = tokens.row_bytes() > 0  # Arrow gives an empty token for space at either end
         if not kept.all():
             tokens, bounds = tokens.take(np.flatnonzero(kept)), offsets_of(kept)[bounds]
         return Ragged.of(tokens, np.diff(bounds))
+
+    def fuse(self, later: Transform) -> Transform | None:
+        return _SplitIntegers(later) if isinstance(later, ToNumber) and later.dtype.kind in "iu" else None
+
+
+class _SplitIntegers(Transform):
+    heavy = True
+
+    def __init__(self, to_number: "ToNumber") -> None:
+        self.to_number = to_number
+
+    def column(self, column: Column, draws: Draws) -> Column:
+        strings, dtype = Strings(text_in(column)), self.to_number.dtype
+        offsets = strings.offsets()
+        found = split_integers(strings.data(), offsets - offsets[0])
+        if found is None or found[0].max(initial=0) > np.iinfo(dtype).max:
+            return self.to_number.column(WhitespaceTokenizer().column(strings, draws), draws)
+        return Ragged.of(Dense(found[0].astype(dtype, copy=False)), found[1])
 
 
 class ToNumber(Transform):

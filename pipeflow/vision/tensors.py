@@ -15,14 +15,14 @@ from pipeflow.randomness.draws import Draws
 from pipeflow.transforms.base import Transform
 from pipeflow.transforms.kernel_tools import cell_arrays, numeric_dtype, on_stacks
 
-_PIXELS_AT_ONCE = 2**16  # their planes stay in the cache
+_PIXELS_AT_ONCE = 2**18 - 1  # their planes stay in the cache, and OpenCV starts no threads of its own
 _LARGE_PLANE = 2**13
 
 
 class _Pointwise(Transform):
     """Each value depends only on the value and its channel. So for bytes, any run of these is one table look-up."""
 
-    expands = True
+    heavy = expands = True
     transposes = False
     reads_chw = False
 
@@ -65,15 +65,15 @@ class _Pointwise(Transform):
             return result
         result, tables = memory.empty((count, channels, height, width), table.dtype), np.ascontiguousarray(table)
         step = 1 if height * width >= _LARGE_PLANE else _PIXELS_AT_ONCE // (height * width)
+        pixels, targets = stack.reshape(count, -1, channels), result.reshape(count, channels, -1).swapaxes(0, 1)
+        planes = np.empty((channels, min(step, count), height * width), np.uint8)
         for start in range(0, count, step):
-            for channel, plane in enumerate(cv2.split(stack[start : start + step].reshape(-1, width, channels))):
-                target = result[start : start + step, channel].reshape(
-                    -1, height * width
-                )  # a view, with gaps between rows
-                if table.dtype == np.uint8:
-                    target[:] = plane.reshape(target.shape)
-                else:
-                    cv2.LUT(plane.reshape(target.shape), tables[channel], target)
+            part, own = pixels[start : start + step], list(targets[:, start : start + step])
+            if table.dtype == np.uint8:
+                cv2.split(part, own)
+                continue
+            for plane, levels, target in zip(cv2.split(part, list(planes[:, : len(part)])), tables, own, strict=True):
+                cv2.LUT(plane, levels, target)
         return result
 
 

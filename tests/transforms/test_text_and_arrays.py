@@ -121,3 +121,20 @@ def test_mnist_may_be_gzipped_and_a_cut_file_is_named(tmp_path):
     for source, name in ((pf.MnistDataset, "train-images"), (pf.Cifar10Dataset, "test_batch.bin")):
         with raises(ValueError, name, "cut off"):
             rows(source(tmp_path))
+
+
+@given(
+    texts=st.lists(st.text("0123456789   ", max_size=24) | st.text("19 \t-+x", max_size=5), min_size=1, max_size=6),
+    dtype=st.sampled_from([np.int64, np.uint64, np.int16]),
+)
+def test_lists_of_integers_parse_as_their_tokens_do(texts, dtype):
+    split, parse = text.WhitespaceTokenizer(), text.ToNumber(dtype)
+    data = pf.NumpySlicesDataset({"x": texts}).map([split, parse])
+    try:
+        expected = [parse(split(line)).tolist() for line in texts]
+    except ValueError as error:
+        with raises(ValueError, str(error)):
+            values(data)
+    else:
+        assert expected == [list(map(int, line.split())) for line in texts] == values(data)
+        assert data.output_types() == [dtype]
