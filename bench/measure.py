@@ -14,6 +14,7 @@ import psutil
 from bench.peers import DISTRIBUTIONS, WORK
 
 SECONDS = 3
+LONGEST_EPOCH = 1.5
 
 
 def rows_per_second(epoch, seconds=SECONDS, count=lambda batch: len(batch[0]), finish=lambda: None):
@@ -31,7 +32,7 @@ def rows_per_second(epoch, seconds=SECONDS, count=lambda batch: len(batch[0]), f
 
 
 def batches_per_second(batches, seconds):
-    """Of whole epochs, where one takes less than three times `seconds`.
+    """Of whole epochs, start-up included, where one takes less than `LONGEST_EPOCH`.
 
     A short run that stops in the middle of an epoch pays for batches that were made ahead and never counted.
     """
@@ -39,7 +40,7 @@ def batches_per_second(batches, seconds):
     while time.perf_counter() - started < seconds:
         for _ in batches:
             count += 1
-            if time.perf_counter() - started > 3 * seconds:
+            if time.perf_counter() - started > LONGEST_EPOCH:
                 break
     return count / (time.perf_counter() - started)
 

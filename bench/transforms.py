@@ -9,7 +9,7 @@ from skimage import data as photos
 
 import pipeflow as pf
 from bench.inputs import MEAN, STD
-from bench.measure import rows_per_second
+from bench.interfaces import Anew, report
 from bench.workloads.jpeg import random_box
 from pipeflow import text, transforms, vision
 
@@ -83,6 +83,7 @@ def image_cases(side):
         (vision.Rescale(1 / 255, 0), lambda image: np.asarray(image, np.float32) * np.float32(1 / 255), None),
         (vision.Normalize(MEAN, STD), lambda image: (np.asarray(image) - mean) / std, None),
         (vision.HWC2CHW(), lambda image: np.asarray(image).transpose(2, 0, 1).copy(), None),
+        (transforms.Compose([vision.ToPIL(), np.asarray]), lambda image: Image.fromarray(np.asarray(image)), None),
         (vision.ToTensor(), lambda image: np.asarray(image).transpose(2, 0, 1).astype(np.float32, "C") / 255, None),
     ]
 
@@ -105,6 +106,12 @@ def other_cases(length):
             lambda x: np.full_like(x, 1) if random.random() < 0.5 else x,
             ids,
         ),
+        (
+            transforms.RandomChoice([transforms.Fill(1), transforms.Fill(2)]),
+            lambda x: np.full_like(x, random.choice((1, 2))),
+            ids,
+        ),
+        (transforms.Compose([transforms.Duplicate(), transforms.Concatenate()]), lambda x: np.concatenate([x, x]), ids),
         (text.Truncate(length - 1), lambda x: x[: length - 1], ids),
         (text.AddToken(1), lambda x: np.concatenate([ids[1:2], x]), ids),
         (text.WhitespaceTokenizer(), str.split, " ".join(words)),
@@ -127,12 +134,8 @@ def _cut_mixed(images, labels):
     return np.stack(mixed), labels * shares[:, None] + labels[partners] * (1 - shares[:, None])
 
 
-def _report(label, data, plain_batch):
-    iterator = data.create_tuple_iterator()
-    epochs = (lambda: iterator, lambda: [[plain_batch()]])
-    ours, theirs = ([rows_per_second(epoch, seconds) for seconds in (0.15, 0.4)][1] for epoch in epochs)
-    print(f"{label:44}{ours:>14,.0f} rows/s{ours / theirs:>8.2f}×", flush=True)
-    return label, ours / theirs
+def _name(transform):
+    return type(transform.parts()[0]).__name__
 
 
 def _comparisons():
@@ -145,7 +148,7 @@ def _comparisons():
                 photo.save(encoded := io.BytesIO(), form)
                 cells = [encoded.getvalue()] * count
             data = pf.NumpySlicesDataset(cells if form else pixels).map(transform).batch(size)
-            label = f"{type(transform).__name__} {form or ''} at {side}×{side}"
+            label = f"{_name(transform)} {form or ''} at {side}×{side}"
             yield (
                 label,
                 data,
@@ -167,16 +170,12 @@ def _comparisons():
             )
             data = pf.NumpySlicesDataset({"x": cells}).map(transform).batch(64)
             yield (
-                f"{type(transform).__name__} of {length}",
+                f"{_name(transform)} of {length}",
                 data,
                 lambda p=plain, c=cells, f=finish: f([p(x) for x in random.sample(c, 64)]),
             )
 
 
 def main(words):
-    ratios = dict(_report(*case) for case in _comparisons() if not words or any(word in case[0] for word in words))
-    print(
-        f"{len(ratios)} cases: median {np.median(list(ratios.values())):.1f}×",
-        f"slower: {[name for name in ratios if ratios[name] < 1] or 'none'}",
-        sep="\n",
-    )
+    chosen = (case for case in _comparisons() if not words or any(word in case[0] for word in words))
+    report(((label, data, [Anew(lambda make=make: [make()])]) for label, data, make in chosen), "a plain loop")
