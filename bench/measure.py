@@ -14,7 +14,7 @@ import psutil
 from bench.peers import DISTRIBUTIONS, WORK
 
 SECONDS = 3
-LONGEST_EPOCH = 1.5
+LONGEST_EPOCH = 4
 
 
 def rows_per_second(epoch, seconds=SECONDS, count=lambda batch: len(batch[0]), finish=lambda: None):

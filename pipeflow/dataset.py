@@ -482,7 +482,7 @@ class Dataset:
             raise TypeError(
                 f"d[i] takes a row number, not {index!r}; see project for columns, and take and skip for ranges"
             )
-        return as_dicts(looking.element(self._passes, self._node, operator.index(index)).columns, Form.TORCH)[0]
+        return next(as_dicts(looking.element(self._passes, self._node, operator.index(index)).columns, Form.TORCH))
 
     def get_dataset_size(self) -> int:
         """The number of elements in a pass. Unlike `len`, it counts them if it must.

@@ -29,7 +29,7 @@ class Fields:
         return Fields(self.layout, chosen) if isinstance(index, slice) else self.layout.build(list(chosen.values()))
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self.layout.build, zip(*self.fields.values(), strict=True))
+        return self.layout.build_all(list(self.fields.values()))
 
 
 @dataclasses.dataclass(slots=True)
@@ -81,6 +81,25 @@ class PackedTensors:
 
 
 @dataclasses.dataclass(slots=True)
+class Stacked:
+    """Large arrays or tensors of one shape, copied into the first rows of a block. `marks` has one entry for each."""
+
+    block: Column
+    marks: list[None]
+
+    def __len__(self) -> int:
+        return len(self.marks)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return Stacked(self.block.slice(*index.indices(len(self))[:2]), self.marks[index])
+        return self.column().cells(Form.FUNCTION)[index]
+
+    def column(self) -> Column:
+        return self.block.slice(0, len(self))
+
+
+@dataclasses.dataclass(slots=True)
 class Lists:
     """Lists, as all their items in one."""
 
@@ -116,7 +135,7 @@ class Lists:
 
 def specimens(cells: Sequence[Any]) -> Sequence[Any]:
     """Enough of the cells to show every type and layout among them."""
-    return [cells[0]] if isinstance(cells, Fields | Packed | PackedTensors) else cells
+    return [cells[0]] if isinstance(cells, Fields | Packed | PackedTensors | Stacked) else cells
 
 
 def field_of(cells: Sequence[Any], key: Any) -> Sequence[Any]:

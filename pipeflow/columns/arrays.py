@@ -1,13 +1,12 @@
 """Columns whose cells are arrays: of one shape, of varying length, or each on its own."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from pipeflow.columns import memory
-from pipeflow.columns.base import NUMERIC, Column, Concat, Form, export, offsets_of, spans
+from pipeflow.columns.base import NUMERIC, Column, Concat, Form, cut, export, offsets_of, spans
 from pipeflow.columns.memory import Array
 
 LONG_ROW = 192  # items in a row from which one copy a row beats one index an item
@@ -34,25 +33,21 @@ class Dense(Column):
         flags = self.array.flags
         return self.array if flags.writeable and flags.c_contiguous else memory.copy(self.array)
 
-    def cells(self, form: Form) -> list[Any]:
+    def each(self, form: Form) -> Iterable[Any]:
         array = self._own()
         if form is Form.PYTHON and array.dtype.kind in NUMERIC:
-            return list(array.tolist())
+            return array.tolist()  # type: ignore[no-any-return]
         if array.ndim > 1:
-            return export(list(array), array.dtype, form)
+            return export(iter(array), array.dtype, form)
         if form in (Form.TORCH, Form.PINNED) and array.dtype.kind in NUMERIC:
-            return export([array[row, ...] for row in range(len(array))], array.dtype, form)
-        return list(array)
+            return export((array[row, ...] for row in range(len(array))), array.dtype, form)
+        return iter(array)
 
-    def one_by_one(self, form: Form) -> Iterable[Any]:
-        return self._own() if form is Form.FUNCTION and self.array.dtype.kind != "O" else self.cells(form)
+    def runs(self, bounds: list[int], form: Form) -> Iterable[Any]:
+        return export(cut(self._own(), bounds), self.array.dtype, form)
 
     def copy(self) -> "Dense":
         return Dense(memory.copy(self.array))
-
-    def runs(self, bounds: list[int], form: Form) -> list[Any]:
-        array = self._own()
-        return export([array[start:stop] for start, stop in itertools.pairwise(bounds)], array.dtype, form)
 
     def row_bytes(self) -> Array:
         return np.full(len(self), self.array[:1].nbytes)
@@ -120,20 +115,18 @@ class Ragged(Column):
         stops = (self.starts + self.lengths).tolist()
         return [values[start:stop] for start, stop in zip(self.starts.tolist(), stops, strict=True)]
 
-    def cells(self, form: Form) -> list[Any]:
+    def each(self, form: Form) -> Iterable[Any]:
         values = self.flat()
         if form is Form.FUNCTION and (text := values.as_text_array()) is not None:
             values = Dense(text)
         return values.runs(offsets_of(self.lengths).tolist(), form)
 
-    def runs(self, bounds: list[int], form: Form) -> list[Any]:
+    def runs(self, bounds: list[int], form: Form) -> Iterable[Any]:
         if form is not Form.TORCH or not isinstance(self.values, Dense) or self.values.array.dtype.kind not in NUMERIC:
             return super().runs(bounds, form)
         lengths, tensors = self.lengths.tolist(), self.flat().runs(offsets_of(self.lengths)[bounds].tolist(), form)
-        return [  # splitting a tensor takes two thirds of the time of making one for each row
-            list(tensor.split_with_sizes(lengths[start:stop]))
-            for tensor, (start, stop) in zip(tensors, itertools.pairwise(bounds), strict=True)
-        ]
+        # Splitting a tensor takes two thirds of the time of making one for each row.
+        return (list(tensor.split_with_sizes(own)) for tensor, own in zip(tensors, cut(lengths, bounds), strict=True))
 
     def row_bytes(self) -> Array:
         if isinstance(self.values, Dense):
@@ -175,7 +168,7 @@ class Batches(Ragged):
 
     __slots__ = ()
 
-    def cells(self, form: Form) -> list[Any]:
+    def each(self, form: Form) -> Iterable[Any]:
         return self.flat().runs(offsets_of(self.lengths).tolist(), form)
 
     def objects_each(self) -> float:
@@ -203,12 +196,9 @@ class Arrays(Column):
     def slice(self, start: int, stop: int) -> "Arrays":
         return Arrays(self.arrays[start:stop], self.borrowed)
 
-    def cells(self, form: Form) -> list[Any]:
-        own = [
-            array if not self.borrowed and array.flags.writeable and array.flags.c_contiguous else memory.copy(array)
-            for array in self.arrays
-        ]
-        return export(own, own[0].dtype, form) if own else []
+    def each(self, form: Form) -> Iterable[Any]:
+        own = (array if not self.borrowed and array.flags.carray else memory.copy(array) for array in self.arrays)
+        return export(own, self.arrays[0].dtype, form) if self.arrays else []
 
     def row_bytes(self) -> Array:
         return np.array([array.nbytes for array in self.arrays], np.int64)

@@ -43,7 +43,8 @@ class Column:  # not an ABC, whose isinstance is several times slower
     def slice(self, start: int, stop: int) -> "Column":
         raise NotImplementedError
 
-    def cells(self, form: Form) -> list[Any]:
+    def each(self, form: Form) -> Iterable[Any]:
+        """The cells. Where each is made only when it is wanted, few are alive at once, and Python runs faster."""
         raise NotImplementedError
 
     def row_bytes(self) -> Array:
@@ -59,17 +60,16 @@ class Column:  # not an ABC, whose isinstance is several times slower
         """About the sum of `row_bytes`. It sizes tasks, and decides no result."""
         return int(self.row_bytes().sum())
 
-    def runs(self, bounds: list[int], form: Form) -> list[Any]:
+    def runs(self, bounds: list[int], form: Form) -> Iterable[Any]:
         """The rows between each two bounds as one value, as a batch holds them. The bounds span all rows."""
-        cells = self.cells(form)
-        return [cells[start:stop] for start, stop in itertools.pairwise(bounds)]
+        return cut(self.cells(form), bounds)
 
-    def one_by_one(self, form: Form) -> Iterable[Any]:
-        """`cells`, for a receiver that is done with each before it wants the next. Their memory is then reused."""
-        return self.cells(form)
+    def cells(self, form: Form) -> list[Any]:
+        return list(self.each(form))
 
     def whole(self, form: Form) -> Any:
-        return self.runs([0, len(self)], form)[0]
+        (value,) = self.runs([0, len(self)], form)
+        return value
 
     def copy(self) -> "Column":
         return self.take(np.arange(len(self)))
@@ -90,19 +90,22 @@ class Column:  # not an ABC, whose isinstance is several times slower
         return np.zeros(len(self), bool)
 
 
-def export(arrays: list[Array], dtype: np.dtype[Any], form: Form) -> list[Any]:
+def cut(items: Any, bounds: list[int]) -> list[Any]:
+    """`items[start:stop]` between each two bounds."""
+    return [items[start:stop] for start, stop in itertools.pairwise(bounds)]
+
+
+def export(arrays: Iterable[Array], dtype: np.dtype[Any], form: Form) -> Iterable[Any]:
     """Writable arrays of one dtype, as their receiver wants them. Arrays of objects hold text."""
-    if dtype.kind == "O":
-        if form is Form.FUNCTION:
-            return [array.astype(np.dtypes.StringDType()) for array in arrays]
-        return [array.tolist() for array in arrays]
+    if dtype.kind == "O" and form is Form.FUNCTION:
+        return (array.astype(np.dtypes.StringDType()) for array in arrays)
+    if dtype.kind == "O" or (dtype.kind in NUMERIC and form is Form.PYTHON):
+        return map(np.ndarray.tolist, arrays)
     if dtype.kind not in NUMERIC or form is Form.FUNCTION or form is Form.NUMPY:
         return arrays
-    if form is Form.PYTHON:
-        return [array.tolist() for array in arrays]
     import torch
 
-    return list(map(torch.from_numpy if form is Form.TORCH else memory.pinned_tensor, arrays))
+    return map(torch.from_numpy if form is Form.TORCH else memory.pinned_tensor, arrays)
 
 
 def offsets_of(lengths: Array) -> Array:

@@ -1,6 +1,6 @@
 """Cells that do not show their column's type: nulls and empty lists."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -32,7 +32,7 @@ class Blank(Column):
     def untyped(self) -> Column:
         return Dense(np.empty((self.count, 0))) if self.lists else Objects.of([None] * self.count)
 
-    def cells(self, form: Form) -> list[Any]:
+    def each(self, form: Form) -> Iterable[Any]:
         return self.untyped().cells(form)
 
     def row_bytes(self) -> Array:

@@ -7,12 +7,12 @@ needs them in one array. Only nulls and empty lists take their type from the cel
 import contextlib
 import operator
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from pipeflow.columns.apart import Fields, Lists, Packed, PackedTensors
+from pipeflow.columns.apart import Fields, Lists, Packed, PackedTensors, Stacked
 from pipeflow.columns.arrays import Arrays, Batches, Dense, Ragged, array_views, stack_arrays
 from pipeflow.columns.base import NUMERIC, Column, Form
 from pipeflow.columns.blank import Blank
@@ -30,6 +30,7 @@ from pipeflow.columns.nested import Layout, Nullable, Struct, Tensors
 from pipeflow.columns.objects import Objects
 
 LARGE_CELL = 2**16  # bytes from which joining cells would only cost a copy
+_SMALL_TENSOR = 2**12
 _shape, _dtype = operator.attrgetter("shape"), operator.attrgetter("dtype")
 
 
@@ -38,7 +39,7 @@ class Mixed(Objects):
 
     __slots__ = ()
 
-    def cells(self, form: Form) -> list[Any]:
+    def each(self, form: Form) -> Iterable[Any]:
         return [cell if is_huge(cell) else from_cells([cell]).cells(form)[0] for cell in self.items]
 
     def row_bytes(self) -> Array:
@@ -55,7 +56,7 @@ class Mixed(Objects):
 def from_cells(cells: Sequence[Any]) -> Column:
     if not len(cells):
         return Blank(0)
-    if isinstance(cells, Packed | PackedTensors):
+    if isinstance(cells, Packed | PackedTensors | Stacked):
         return cells.column()
     if isinstance(cells, Fields):
         return Struct(cells.layout, [from_cells(field) for field in cells.fields.values()])
@@ -125,10 +126,15 @@ def _from_flat_lists(cells: Sequence[list[Any]]) -> Column | None:
 def _from_tensors(cells: Sequence[Any]) -> Column | None:
     if len(set(map(_dtype, cells))) > 1 or not is_plain_tensor(cells[0]):
         return None
-    if cells[0].nbytes < 1024 and cells[0].shape == cells[-1].shape == cells[len(cells) // 2].shape:
-        with contextlib.suppress(RuntimeError):
-            stacked, viewed_as = tensor_as_array(sys.modules["torch"].stack(list(cells)))
+    torch, first = sys.modules["torch"], cells[0]
+    with contextlib.suppress(RuntimeError):  # their shapes differ after all
+        if first.nbytes < _SMALL_TENSOR and first.shape == cells[-1].shape == cells[len(cells) // 2].shape:
+            stacked, viewed_as = tensor_as_array(torch.stack(list(cells)))
             return Tensors(Dense(stacked), viewed_as)
+    if first.nbytes < _SMALL_TENSOR and operator.countOf(map(torch.Tensor.dim, cells), 1) == len(cells):
+        values, viewed_as = tensor_as_array(torch.cat(list(cells)))
+        lengths = np.fromiter(map(torch.Tensor.numel, cells), np.int64, len(cells))
+        return Tensors(Ragged.of(Dense(values), lengths), viewed_as)
     arrays, names = zip(*map(tensor_as_array, cells), strict=True)
     inner = _from_arrays(arrays)
     return None if inner is None else Tensors(inner, names[0])

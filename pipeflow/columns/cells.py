@@ -99,12 +99,12 @@ def snapshot(cell: Any) -> Any:
         return cell
     if kind is np.ndarray:
         return cell.copy()
+    if kind in (list, tuple, dict) and IMMUTABLE.issuperset(map(type, cell.values() if kind is dict else cell)):
+        return kind(cell)
     if kind is tuple:
         return tuple(map(snapshot, cell))
     if kind is dict:
         return {name: snapshot(item) for name, item in cell.items()}
-    if kind is list and IMMUTABLE.issuperset(map(type, cell)):
-        return cell.copy()
     return cell.clone() if is_tensor(cell) else map_leaves(_copy_leaf, cell)
 
 

@@ -4,20 +4,22 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from pipeflow.columns.mould import Mould
+from pipeflow.columns.mould import Intake, Mould
 
-_WORTH_A_PATTERN = 32  # rows
+_WORTH_A_PATTERN = 32  # rows, unless they are to be stacked
+_AS_IT_IS = Intake(1)
 
 
 class Collector:
     """The first row is the pattern by which all are taken apart. Once one does not fit it, all are kept whole.
 
-    Its length counts the rows collected and those `skipped`. With `copy`, their maker may go on to change them.
+    Its length counts the rows collected and those `skipped`.
     """
 
-    def __init__(self, expected: int, *, copy: bool = False) -> None:
-        self._copy, self._wants_pattern, self.skipped = copy, expected >= _WORTH_A_PATTERN, 0
-        self._mould = Mould(None, copy)
+    def __init__(self, intake: Intake) -> None:
+        self._intake, self.skipped = intake, 0
+        self._wants_pattern = intake.rows >= (2 if intake.stack else _WORTH_A_PATTERN)
+        self._mould = Mould(None, _AS_IT_IS if self._wants_pattern else intake)
 
     def __len__(self) -> int:
         return len(self._mould.last_leaf) + self.skipped
@@ -32,17 +34,16 @@ class Collector:
         An error passes through, and the rows before it stay.
         """
         call = "cells" if function is None else "function(*cells)" if spread else "function(cells)"
+        misfits = []
         if self._wants_pattern:
             self._mould.pour(call, function, itertools.islice(pending, 1), switch)
-            if not self.rows:
+            if not (first := self.rows):
                 return
-            self._wants_pattern = False
-            self._recast(Mould(self.rows[0], self._copy), [], switch)
-        while not switch.off and (misfits := self._mould.pour(call, function, pending, switch)):
-            self._recast(Mould(None, self._copy), misfits, switch)
-
-    def _recast(self, mould: Mould, more: list[Any], switch: Any) -> None:
-        rows, self._mould = [*self.rows, *more], mould
-        if mould.pour("cells", None, iter(rows), switch):  # even the pattern may not fit, as a tensor with gaps
-            self._mould = Mould(None, self._copy)
+            self._wants_pattern, self._mould = False, Mould(first[0], self._intake)
+            misfits = self._mould.pour("cells", None, iter(first), switch)  # such as a tensor with gaps
+        if not misfits and not switch.off:
+            misfits = self._mould.pour(call, function, pending, switch)
+        if misfits:
+            rows, self._mould = [*self.rows, *misfits], Mould(None, self._intake)
             self._mould.pour("cells", None, iter(rows), switch)
+            self.extend(function, pending, spread, switch)

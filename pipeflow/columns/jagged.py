@@ -1,6 +1,6 @@
 """Batches that leave as jagged nested tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from pipeflow.columns.base import Column, Concat, Form
@@ -24,7 +24,7 @@ class Jagged(Column):
     def slice(self, start: int, stop: int) -> "Jagged":
         return Jagged(self.values.slice(start, stop), self.offsets.slice(start, stop), self.axis)
 
-    def cells(self, form: Form) -> list[Any]:
+    def each(self, form: Form) -> Iterable[Any]:
         import torch
 
         tensor_form = form if form is Form.PINNED else Form.TORCH

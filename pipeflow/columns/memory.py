@@ -24,8 +24,8 @@ thread = _Thread()
 np.empty(2**24, np.uint8)
 
 
-def empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """An array that may end up in a batch: page-locked, if this thread is making batches for a GPU.
+def empty(shape: tuple[int, ...], dtype: DTypeLike, *, pin: bool = False) -> Array:
+    """An array that may end up in a batch: page-locked for `pin`, or if this thread is making batches for a GPU.
 
     A large one comes from Arrow's pool, which reuses freed memory. Fresh pages from the system cost more than
     filling them does.
@@ -34,7 +34,7 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     size = math.prod(shape) * dtype.itemsize
     if size < _WORTH_PINNING or dtype.kind not in "biufc":
         return np.empty(shape, dtype)
-    if thread.pinning:
+    if pin or thread.pinning:
         import torch
 
         return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy().view(dtype).reshape(shape)

@@ -17,17 +17,20 @@ import ctypes
 import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeflow.columns.apart import Fields, Lists, Packed, PackedTensors
-from pipeflow.columns.base import NUMERIC
+from pipeflow.columns import memory
+from pipeflow.columns.apart import Fields, Lists, Packed, PackedTensors, Stacked
+from pipeflow.columns.arrays import Dense
+from pipeflow.columns.base import NUMERIC, Column, Form
 from pipeflow.columns.cells import IMMUTABLE, is_plain_tensor, snapshot, tensor_as_array
-from pipeflow.columns.nested import Layout
+from pipeflow.columns.nested import Layout, Tensors
 
 _SMALL = 2**12  # bytes up to which a second copy costs less than keeping an array
-_DEEPEST, _WIDEST = 4, 1024
+_LARGE, _LARGEST_BLOCK = 2**15, 2**30
+_DEEPEST, _WIDEST = 4, 64
 _MEMORY = ctypes.c_char * 2**48
 _LOOP = """
 def loop(function, pending, switch, {parameters}):
@@ -40,11 +43,20 @@ def loop(function, pending, switch, {parameters}):
 """
 
 
-class Mould:
-    """A loop for rows like `pattern`, and the sequences that it fills. With `copy`, rows may change later."""
+class Intake(NamedTuple):
+    """What is known of the rows before they come."""
 
-    def __init__(self, pattern: Any, copy: bool) -> None:
-        self._copy = copy
+    rows: int  # at most
+    copy: bool = False  # their maker may go on to change them
+    stack: bool = False  # they are about to be stacked into batches
+    pin: bool = False
+
+
+class Mould:
+    """A loop for rows like `pattern`, and the sequences that it fills."""
+
+    def __init__(self, pattern: Any, intake: Intake) -> None:
+        self._intake, self._copy = intake, intake.copy
         self._arguments: list[Any] = []
         self._checks: list[str] = []
         self._stores: list[str] = []
@@ -72,14 +84,17 @@ class Mould:
         kind = type(cell)
         if _is_structure(cell) and depth < _DEEPEST and len(cell) + len(self._stores) <= _WIDEST:
             return self._structure(cell, name, depth)
-        if _is_small(cell):
+        if _is_numeric_array(cell) and cell.nbytes <= _SMALL:
             self._require_like(cell, name)
             return Packed(self._leaf(f"{name}.tobytes()"), cell.dtype, cell.shape[1:])
+        stackable = self._intake.stack and (_is_numeric_array(cell) or _is_real_tensor(cell))
+        if stackable and _LARGE <= cell.nbytes <= _LARGEST_BLOCK // self._intake.rows:
+            return self._stacked(cell, name)
         if kind is list and cell and IMMUTABLE.issuperset(map(type, cell)):
             return self._list(name)
         if not self._copy:
             return self._leaf(name)
-        if _is_small_tensor(cell):
+        if _is_real_tensor(cell) and cell.nbytes <= _SMALL:
             return self._tensor(cell, name)
         safe = self._given(kind if kind in IMMUTABLE else type(None))
         self._checks.append(f"{name}_copy = {name} if type({name}) is {safe} else snapshot({name})")
@@ -113,6 +128,18 @@ class Mould:
         items = self._leaf(f"memory({name}_at)[:{name}.nbytes]")
         return PackedTensors(Packed(items, empty.dtype, tuple(cell.shape[1:])), viewed_as, not cell.ndim)
 
+    def _stacked(self, cell: Any, name: str) -> Stacked:
+        """The row is still in the cache, and its memory is free for the next."""
+        tensor = not isinstance(cell, np.ndarray)
+        empty, viewed_as = tensor_as_array(cell.new_empty(0)) if tensor else (cell, None)
+        block: Column = Dense(memory.empty((self._intake.rows, *cell.shape), empty.dtype, pin=self._intake.pin))
+        block = Tensors(block, viewed_as) if tensor else block
+        self._require_like(cell, name)
+        self._require(f"{name}.shape == {self._given(cell.shape)}")
+        marks, target = self._leaf("None"), self._given(block.whole(Form.FUNCTION))
+        self._checks.append(f"{target}[len({self._given(marks)})] = {name}{'.detach()' if tensor else ''}")
+        return Stacked(block, marks)
+
     def _list(self, name: str) -> Lists:
         items: list[Any] = []
         self._require(f"type({name}) is list")
@@ -128,14 +155,14 @@ def _is_structure(cell: Any) -> bool:
     return (type(cell) is tuple or (isinstance(cell, tuple) and hasattr(cell, "_fields"))) and bool(cell)
 
 
-def _is_small(cell: Any) -> bool:
+def _is_numeric_array(cell: Any) -> bool:
     numeric = type(cell) is np.ndarray and cell.dtype.kind in NUMERIC and cell.dtype.isnative
-    return numeric and cell.ndim > 0 and 0 < cell.nbytes <= _SMALL
+    return numeric and cell.ndim > 0 and cell.nbytes > 0
 
 
-def _is_small_tensor(cell: Any) -> bool:
+def _is_real_tensor(cell: Any) -> bool:
     plain = is_plain_tensor(cell) and type(cell) is sys.modules["torch"].Tensor
-    return plain and cell.is_cpu and not (cell.is_complex() or cell.is_quantized) and 0 < cell.nbytes <= _SMALL
+    return plain and cell.is_cpu and not (cell.is_complex() or cell.is_quantized) and cell.nbytes > 0
 
 
 @functools.lru_cache(maxsize=256)

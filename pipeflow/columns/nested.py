@@ -2,12 +2,13 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from pipeflow.columns.base import Column, Concat, Form
+from pipeflow.columns.dicts import dicts
 from pipeflow.columns.memory import Array
 
 
@@ -32,10 +33,15 @@ class Layout(NamedTuple):
             return [cell[field] for cell in cells]
         return [getattr(cell, field) for cell in cells]
 
+    def build_all(self, fields: Sequence[Iterable[Any]]) -> Iterator[Any]:
+        if self.kind is dict:
+            return dicts(self.fields, fields)
+        return zip(*fields, strict=True) if self.kind is tuple else map(self.build, zip(*fields, strict=True))
+
     def build(self, values: Sequence[Any]) -> Any:
         if issubclass(self.kind, tuple):
             return tuple.__new__(self.kind, values)
-        named = dict(zip(self.fields, values))  # noqa: B905  (a keyword would double the time)
+        named = dict(zip(self.fields, values, strict=True))
         if self.kind is dict:
             return named
         if issubclass(self.kind, Mapping):
@@ -69,26 +75,20 @@ class Struct(Column):
     def __len__(self) -> int:
         return len(self.children[0])
 
-    def each(self, function: Callable[[Column], Column]) -> "Struct":
+    def with_each(self, function: Callable[[Column], Column]) -> "Struct":
         return Struct(self.layout, [function(child) for child in self.children])
 
     def take(self, indices: Array) -> "Struct":
-        return self.each(lambda child: child.take(indices))
+        return self.with_each(lambda child: child.take(indices))
 
     def slice(self, start: int, stop: int) -> "Struct":
-        return self.each(lambda child: child.slice(start, stop))
+        return self.with_each(lambda child: child.slice(start, stop))
 
-    def _build(self, fields: list[list[Any]]) -> list[Any]:
-        return list(map(self.layout.build, zip(*fields, strict=True)))
+    def each(self, form: Form) -> Iterable[Any]:
+        return self.layout.build_all([child.each(form) for child in self.children])
 
-    def cells(self, form: Form) -> list[Any]:
-        return self._build([child.cells(form) for child in self.children])
-
-    def one_by_one(self, form: Form) -> Iterable[Any]:
-        return map(self.layout.build, zip(*(child.one_by_one(form) for child in self.children), strict=True))
-
-    def runs(self, bounds: list[int], form: Form) -> list[Any]:
-        return self._build([child.runs(bounds, form) for child in self.children])
+    def runs(self, bounds: list[int], form: Form) -> Iterable[Any]:
+        return self.layout.build_all([child.runs(bounds, form) for child in self.children])
 
     def row_bytes(self) -> Array:
         total: Array = np.sum([child.row_bytes() for child in self.children], axis=0)
@@ -124,7 +124,7 @@ class Tensors(Column):
     def slice(self, start: int, stop: int) -> "Tensors":
         return Tensors(self.inner.slice(start, stop), self.viewed_as)
 
-    def _export(self, read: Callable[[Form], list[Any]], form: Form) -> list[Any]:
+    def _export(self, read: Callable[[Form], Iterable[Any]], form: Form) -> Iterable[Any]:
         if self.viewed_as is None:
             return read(Form.TORCH if form is Form.FUNCTION else form)
         import torch
@@ -135,12 +135,12 @@ class Tensors(Column):
             tensor = bits.view(dtype)
             return tensor.float().numpy() if form is Form.NUMPY else tensor.tolist() if form is Form.PYTHON else tensor
 
-        return list(map_leaves(finish, read(form if form is Form.PINNED else Form.TORCH)))
+        return (map_leaves(finish, cell) for cell in read(form if form is Form.PINNED else Form.TORCH))
 
-    def cells(self, form: Form) -> list[Any]:
-        return self._export(self.inner.cells, form)
+    def each(self, form: Form) -> Iterable[Any]:
+        return self._export(self.inner.each, form)
 
-    def runs(self, bounds: list[int], form: Form) -> list[Any]:
+    def runs(self, bounds: list[int], form: Form) -> Iterable[Any]:
         return self._export(lambda inner_form: self.inner.runs(bounds, inner_form), form)
 
     def row_bytes(self) -> Array:
@@ -182,10 +182,10 @@ class Nullable(Column):
     def slice(self, start: int, stop: int) -> Column:
         return self.of(self.inner.slice(start, stop), self.valid[start:stop])
 
-    def cells(self, form: Form) -> list[Any]:
+    def each(self, form: Form) -> Iterable[Any]:
         return [cell if valid else None for cell, valid in zip(self.inner.cells(form), self.valid, strict=True)]
 
-    def runs(self, bounds: list[int], form: Form) -> list[Any]:
+    def runs(self, bounds: list[int], form: Form) -> Iterable[Any]:
         parts = [self.slice(start, stop) for start, stop in itertools.pairwise(bounds)]
         return [part.cells(form) if isinstance(part, Nullable) else part.whole(form) for part in parts]
 

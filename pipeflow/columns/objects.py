@@ -1,7 +1,7 @@
 """Columns of text, bytes and Python objects."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from pipeflow.columns.base import Column, Concat, Form
 from pipeflow.columns.memory import Array
+
+_LARGE_BYTES = 2**12
 
 
 def object_array(items: Sequence[Any]) -> Array:
@@ -36,7 +38,7 @@ class Objects(Column):
     def slice(self, start: int, stop: int) -> Self:
         return type(self)(self.items[start:stop])
 
-    def cells(self, form: Form) -> list[Any]:
+    def each(self, form: Form) -> Iterable[Any]:
         cells: list[Any] = self.items.tolist()
         return cells
 
@@ -89,7 +91,7 @@ class Strings(Column):
     def slice(self, start: int, stop: int) -> "Strings":
         return Strings(self.array[start:stop])
 
-    def cells(self, form: Form) -> list[Any]:
+    def each(self, form: Form) -> Iterable[Any]:
         cells: list[Any] = self.array.to_numpy(zero_copy_only=False).tolist()
         return cells
 
@@ -119,8 +121,13 @@ class Strings(Column):
 
     @classmethod
     def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
-        same = len({part.array.type for part in parts}) == 1
-        return Strings(pa.concat_arrays([part.array for part in parts])) if same else None
+        if len({part.array.type for part in parts}) > 1:
+            return None
+        if parts[0].array.type == pa.large_binary() and parts[0].nbytes() > _LARGE_BYTES * len(parts[0]):
+            return Objects.of(
+                [cell for part in parts for cell in part.cells(Form.PYTHON)]
+            )  # as they must become anyway
+        return Strings(pa.concat_arrays([part.array for part in parts]))
 
 
 def as_strings(column: Column) -> Strings | None:

@@ -1,11 +1,12 @@
 """Columns from the rows that users' code gives (dicts, tuples or bare cells), and rows for it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pipeflow.columns.apart import field_of, specimens, transposed
 from pipeflow.columns.base import Column, Form
 from pipeflow.columns.build import from_cells
+from pipeflow.columns.dicts import dicts
 from pipeflow.columns.stacking import blame
 
 
@@ -73,16 +74,9 @@ def named_column(name: str, cells: Sequence[Any]) -> Column:
         raise ValueError(f"in column {name!r}, {error}") from None
 
 
-def as_dicts(columns: Mapping[str, Column], form: Form) -> list[dict[str, Any]]:
-    names = [str(name) for name in columns]
-    cells = [column.cells(form) for column in columns.values()]
-    if len(names) == 1:
-        return [{names[0]: cell} for cell in cells[0]]
-    if len(names) == 2:  # literals take a third of the time of dict(zip())
-        first, second = names
-        return [{first: one, second: other} for one, other in zip(*cells, strict=True)]
-    return [dict(zip(names, row, strict=False)) for row in zip(*cells, strict=True)]
+def as_dicts(columns: Mapping[str, Column], form: Form) -> Iterator[dict[str, Any]]:
+    return dicts(list(map(str, columns)), [column.each(form) for column in columns.values()])
 
 
-def as_tuples(columns: Mapping[str, Column], form: Form) -> list[tuple[Any, ...]]:
-    return list(zip(*(column.cells(form) for column in columns.values()), strict=True))
+def as_tuples(columns: Mapping[str, Column], form: Form) -> Iterator[tuple[Any, ...]]:
+    return zip(*[column.each(form) for column in columns.values()], strict=True)

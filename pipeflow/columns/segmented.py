@@ -1,6 +1,6 @@
 """Columns that are too large to join, read as one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -35,7 +35,7 @@ class Segmented(Column):
     def slice(self, start: int, stop: int) -> Column:
         return self.take(np.arange(start, min(stop, len(self))))
 
-    def cells(self, form: Form) -> list[Any]:
+    def each(self, form: Form) -> Iterable[Any]:
         return self.copy().cells(form)
 
     def row_bytes(self) -> Array:

@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from pipeflow.columns.cells import is_tensor
-from pipeflow.columns.chunk import Chunk
+from pipeflow.columns.chunk import Position
 from pipeflow.columns.nested import map_leaves
 
 
 class Parcel(NamedTuple):
-    """The elements of one chunk, as the user gets them once `finish` has seen each."""
+    """Some elements of one chunk, as the user gets them once `finish` has seen each."""
 
-    chunk: Chunk
     items: list[Any]
+    position: Position
+    stride: int
     finish: Callable[[Any], Any] | None = None
 
 
@@ -53,7 +54,7 @@ def moved(parcels: Iterator[Parcel], device: Any) -> Iterator[Parcel]:
 
 
 def _copied_ahead(parcels: Iterator[Parcel], device: Any) -> Iterator[Parcel]:
-    """Starts the copy of each chunk before the one before it is delivered."""
+    """Starts the copy of each parcel before the one before it is delivered."""
     import torch
 
     device = torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
@@ -62,7 +63,9 @@ def _copied_ahead(parcels: Iterator[Parcel], device: Any) -> Iterator[Parcel]:
         for parcel in parcels:
             with torch.cuda.stream(stream):
                 items = _on_tensors(lambda tensor: tensor.to(device, non_blocking=True), parcel.items)
-                started = Parcel(parcel.chunk, items, functools.partial(_hand_over, device, stream.record_event()))
+                started = parcel._replace(
+                    items=items, finish=functools.partial(_hand_over, device, stream.record_event())
+                )
             ahead, due = started, ahead
             if due:
                 yield due

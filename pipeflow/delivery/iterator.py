@@ -1,6 +1,7 @@
 """The iterator that training loops use."""
 
 import dataclasses
+import itertools
 import operator
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -93,7 +94,7 @@ class DatasetIterator(Generic[T]):
         self._clear_parcel()
 
     def _clear_parcel(self) -> None:
-        self._chunk: Chunk | None = None
+        self._stride = self._parcel_size = 0
         self._undelivered: Iterator[T] = iter(())
         self._ready: Iterator[T] = self._undelivered
 
@@ -117,7 +118,8 @@ class DatasetIterator(Generic[T]):
             self._go_to(None, START)
             self._loops_done += 1
             raise StopIteration
-        self._chunk, self._undelivered = parcel.chunk.holding({}), iter(parcel.items)
+        self._position, self._stride = parcel.position, parcel.stride
+        self._parcel_size, self._undelivered = len(parcel.items), iter(parcel.items)
         self._ready = map(parcel.finish, self._undelivered) if parcel.finish else self._undelivered
         return next(self._ready)
 
@@ -148,9 +150,8 @@ class DatasetIterator(Generic[T]):
         return self._passes.seed_for(self._graph) if self._seed is None else self._seed
 
     def _delivered(self, batches_back: int = 0) -> Position:
-        if self._chunk is None:
-            return self._position
-        return self._chunk.position_after(len(self._chunk) - operator.length_hint(self._undelivered) - batches_back)
+        (anchor, skip), delivered = self._position, self._parcel_size - operator.length_hint(self._undelivered)
+        return anchor, skip + (delivered - batches_back) * self._stride
 
     def _pause(self) -> None:
         self._position, self._parcels = self._delivered(), None
@@ -187,7 +188,7 @@ class DatasetIterator(Generic[T]):
         return self._state(0)
 
     def _state(self, batches_back: int) -> dict[str, Any]:
-        """It can go back by one batch, since the last one delivered is always from the chunk in hand."""
+        """It can go back by one batch, since the last one delivered is always from the parcel in hand."""
         epoch = self._passes.next_epoch if self._epoch is None else self._epoch
         state = states.State(self._own_seed(), epoch, self._delivered(batches_back), self._loops_done)
         return states.encode(state, Context.of(Run(self._graph)))
@@ -265,13 +266,12 @@ def _across_ranks(chunks: Iterator[Chunk], context: Context, retrying: bool) -> 
     return ranks.Agreement(states.describe_pass(context)).watch(chunks) if together and not retrying else chunks
 
 
-def _parcels(chunks: Iterator[Chunk], unpack: Callable[..., list[Any]], form: Form) -> Iterator[Parcel]:
+def _parcels(chunks: Iterator[Chunk], unpack: Callable[..., Iterator[Any]], form: Form) -> Iterator[Parcel]:
     for chunk in chunks:
         objects = sum(column.objects_each() for column in chunk.columns.values())
-        step = max(1, int(_OBJECTS_AT_ONCE / max(objects, 1)), 8 * (objects <= len(chunk.columns)))
+        items, step = unpack(chunk.columns, form), max(1, int(_OBJECTS_AT_ONCE / max(objects, 1)))
         for start in range(0, len(chunk), step):
-            part = chunk.slice(start, start + step)
-            yield Parcel(part, unpack(part.columns, form))
+            yield Parcel(list(itertools.islice(items, step)), chunk.position_after(start), chunk.stride)
 
 
 def _with_bar(parcels: Iterator[Parcel], epoch: int, total: int | None) -> Iterator[Parcel]:

@@ -1,6 +1,6 @@
 """Rows of several inputs in one chunk, each still owing the steps of its own input."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -31,7 +31,7 @@ class Lane(Column):
         first, present = int(np.count_nonzero(self.present[:start])), self.present[start:stop]
         return Lane(self.inner.slice(first, first + int(np.count_nonzero(present))), present)
 
-    def cells(self, form: Form) -> list[Any]:
+    def each(self, form: Form) -> Iterable[Any]:
         raise AssertionError("lanes are merged before any cell is read")
 
     def row_bytes(self) -> Array:

@@ -39,12 +39,14 @@ class Access(NamedTuple):
 
 
 class Hints(NamedTuple):
-    """What later steps ask of a file source."""
+    """What later steps ask of a source."""
 
     columns: frozenset[str] | None = None
     mix_seed: int | None = None  # shuffle and interleave the pieces
     mix_rows: int = 0  # the size of the buffer that they feed
     share: tuple[int, int, bool] | None = None  # (ranks, rank, whether to cut pieces so that the shares are equal)
+    batch_size: int = 1  # chunks of whole batches need no joining
+    stacks: bool = False  # the step that collates them does
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ from pipeflow.columns.blank import Blank
 from pipeflow.columns.chunk import KEY, Chunk, join
 from pipeflow.columns.collector import Collector
 from pipeflow.columns.memory import Array
+from pipeflow.columns.mould import Intake
 from pipeflow.columns.stacking import blamed_row
 from pipeflow.randomness.current import Calls, seed_global_generators
 from pipeflow.workers.choice import Place, Workers
@@ -25,6 +26,7 @@ class Step:
     place: Place | Workers = Place.ANYWHERE
     calls_user = False
     collates = False  # it turns groups of rows into batches
+    stacks = False  # ... which it needs to be of one shape
     needs_types = False  # columns of only nulls or empty lists must first take the type of earlier rows
     names_columns = False  # a user's rows decide which columns come out
     counted = True  # its rows are those that the statistics show for its node
@@ -98,6 +100,7 @@ class Task:
     pin: bool = False
     shown_node: int | None = None  # the node whose output is for `preview`
     seeds_globals: bool = False
+    stacks: bool = False  # one of its steps does
     node_id: int = 0
     label: str = ""
     failure: Failure | None = None
@@ -121,7 +124,12 @@ class Task:
         self, function: Callable[..., Any], chunk: Chunk, arguments: Sequence[Iterable[Any]], skip: bool = False
     ) -> tuple[Chunk, Sequence[Any]]:
         """Calls a function with each row's cell of every argument. Returns the rows that got through, and results."""
-        results, spread = Collector(chunk.rows), len(arguments) > 1
+        results, spread = (
+            Collector(Intake(chunk.rows, stack=self.stacks, pin=self.pin)),
+            len(arguments) > 1,
+        )
+        if skip:  # a cell that fails to be made would leave the others out of step
+            arguments = list(map(list, arguments))
         pending = zip(*arguments, strict=True) if spread else iter(arguments[0])
         failed: list[int] = []
         with Calls(chunk.keys, self.node_id, results, self.frozen):

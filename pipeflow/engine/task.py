@@ -55,7 +55,7 @@ def run_steps(
     """A worker has no `examples` of earlier rows. Where it needs some, it stops and leaves the rest to the caller."""
     seen = {} if examples is None else examples
     number = first_step
-    pinning = memory.thread.pinning
+    pinning, task.stacks = memory.thread.pinning, any(debt.step.stacks for debt in owed)
     try:
         while number < len(owed) and len(chunk):
             step, task.node_id, lane, _ = owed[number]

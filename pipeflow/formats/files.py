@@ -1,8 +1,6 @@
 """Finding files and opening them."""
 
 import contextlib
-import dataclasses
-import functools
 import glob
 import io
 import lzma
@@ -10,7 +8,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -18,15 +16,14 @@ from pipeflow.extras import require
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-_CODECS = {".gz": "gzip", ".tgz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4", ".xz": "xz"}
+_CODECS = {"gz": "gzip", "tgz": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4", "xz": "xz"}
 
 
 class FileFormatError(ValueError):
     """Its message already names the file."""
 
 
-@dataclasses.dataclass(frozen=True)
-class File:
+class File(NamedTuple):
     path: str
     size: int | None  # on disk; a server may not tell
     filesystem: Any = None  # fsspec's, or None for a local file
@@ -38,9 +35,9 @@ class File:
             r"//[^/]*@|\?.*", lambda m: "//" if m[0][0] == "/" else "", self.filesystem.unstrip_protocol(self.path)
         )
 
-    @functools.cached_property
+    @property
     def codec(self) -> str | None:
-        return _CODECS.get(os.path.splitext(str(self))[1].lower())
+        return _CODECS.get((str(self) if self.filesystem else self.path).rpartition(".")[2].lower())
 
     def open(self) -> Any:
         """The stored bytes, with random access."""
@@ -108,7 +105,7 @@ def naming(file: File) -> Iterator[None]:
 
 
 def is_url(path: str) -> bool:
-    return bool(re.match(r"[a-zA-Z][\w+.-]+(://|::)", path))
+    return ":" in path and bool(re.match(r"[a-zA-Z][\w+.-]+(://|::)", path))
 
 
 def is_hidden(relative_path: str) -> bool:
@@ -131,7 +128,9 @@ def find_files(files: Paths, storage_options: Mapping[str, Any] | None = None) -
 def _find_local(name: str) -> list[File]:
     name = os.path.expanduser(name)
     paths = [name] if os.path.exists(name) else glob.glob(name, recursive=True)
-    found = {os.path.abspath(file) for path in paths for file in (walk(path, "._") if os.path.isdir(path) else [path])}
+    found = {
+        file for path in map(os.path.abspath, paths) for file in (walk(path, "._") if os.path.isdir(path) else [path])
+    }
     return [File(path, os.path.getsize(path)) for path in sorted(found)]
 
 

@@ -6,8 +6,10 @@ import tarfile
 from collections.abc import Generator, Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from pipeflow.columns.base import offsets_of
 from pipeflow.formats import records
 from pipeflow.formats.base import Block, Format, Piece, Wanted
 
@@ -64,7 +66,7 @@ def _members(piece: Piece, start: int) -> Generator[tuple[int, str, str, bytes],
 def _archive(stream: Any, start: int) -> tuple[Any, int]:
     """The archive, and what its offsets count from. Its mode for streams copies each byte twice more."""
     if isinstance(stream, io.FileIO):
-        return tarfile.TarFile(fileobj=io.BufferedReader(stream, 2**18), tarinfo=_StrictMember), 0
+        return tarfile.TarFile(fileobj=io.BufferedReader(stream, 2**15), tarinfo=_StrictMember), 0
     return tarfile.open(fileobj=stream, mode="r|", tarinfo=_StrictMember), start
 
 
@@ -78,5 +80,15 @@ def _content(archive: Any, member: tarfile.TarInfo) -> bytes:
 
 def _table(samples: list[dict[str, Any]]) -> pa.Table:
     names = dict.fromkeys(name for sample in samples for name in sample)
-    kinds = dict.fromkeys(names, pa.large_binary()) | {"key": pa.large_string()}
-    return pa.table({name: pa.array([sample.get(name) for sample in samples], kinds[name]) for name in names})
+    fields = {name: [sample.get(name) for sample in samples] for name in names}
+    return pa.table(
+        {name: pa.array(f, pa.large_string()) if name == "key" else _binary(f) for name, f in fields.items()}
+    )
+
+
+def _binary(contents: list[Any]) -> pa.Array:
+    """`pa.array` copies large contents several times, as its buffer grows."""
+    if None in contents:
+        return pa.array(contents, pa.large_binary())
+    buffers = offsets_of(np.array(list(map(len, contents)))), b"".join(contents)
+    return pa.Array.from_buffers(pa.large_binary(), len(contents), [None, *map(pa.py_buffer, buffers)])

@@ -62,8 +62,8 @@ class Batch(Batching):
         super().__init__(name, source, step, drop_remainder, batch_size=self.batch_size or "callable", **arguments)
 
     def demand(self, context: Context) -> Hints:
-        plain = type(self.step) is Stack and not self.step.ragged
-        return Hints(context.hints.columns if plain else None)
+        stacks = self.step.stacks
+        return Hints(context.hints.columns if stacks else None, batch_size=self.batch_size or 1, stacks=stacks)
 
     def open(self, context: Context, position: Position = START) -> Flow:
         anchor, skip = position

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,7 @@ class Stack(Step):
 
     def __init__(self, label: str, ragged: RaggedForms | None = None, workers: Workers | None = None) -> None:
         self.label, self.ragged, self.place = label, parse_ragged(ragged), workers or Place.ANYWHERE
+        self.stacks = not (self.ragged or self.calls_user)
 
     def names_after(self, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
         checks.present(self.ragged, names)
@@ -113,7 +114,7 @@ class MapThenStack(Stack):
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
         assert chunk.bounds is not None and chunk.labels is not None
         wiring = dataclasses.replace(self.wiring, inputs=self.wiring.inputs or tuple(chunk.columns))
-        inputs = [_cut(column.cells(Form.FUNCTION), chunk) for column in wiring.read(chunk.columns)]
+        inputs = [_cut(column.each(Form.FUNCTION), chunk) for column in wiring.read(chunk.columns)]
         infos = [BatchInfo(number, task.epoch) for number in chunk.labels.tolist()]
         batches = chunk.collated({name: Batches.of(rows, sizes_of(chunk)) for name, rows in chunk.columns.items()})
         batches, results = task.call_each(self.function, batches, [*inputs, infos])
@@ -145,7 +146,6 @@ class CallCollate(Step):
         )
 
 
-def _cut(cells: list[Any], chunk: Chunk) -> list[list[Any]]:
-    assert chunk.bounds is not None
-    bounds = chunk.bounds.tolist()
-    return [cells[start:stop] for start, stop in itertools.pairwise(bounds)]
+def _cut(cells: Iterable[Any], chunk: Chunk) -> Iterator[list[Any]]:
+    pending = iter(cells)
+    return (list(itertools.islice(pending, size)) for size in sizes_of(chunk).tolist())

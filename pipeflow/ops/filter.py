@@ -24,7 +24,7 @@ class Keep(UserStep):
         return [chunk.columns[name] for name in self.inputs or chunk.columns]
 
     def arguments(self, chunk: Chunk) -> list[Iterable[Any]]:
-        return [column.copy().one_by_one(self.form) for column in self._read(chunk)]
+        return [column.copy().each(self.form) for column in self._read(chunk)]
 
     def store(self, chunk: Chunk, results: Sequence[Any]) -> Chunk:
         return chunk.take(np.fromiter(itertools.compress(range(len(results)), results), np.int64))

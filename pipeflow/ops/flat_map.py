@@ -8,7 +8,7 @@ import numpy as np
 from pipeflow.columns.base import Column, Form, spans
 from pipeflow.columns.build import concat
 from pipeflow.columns.chunk import KEY, START, Chunk, Position, derived_ids
-from pipeflow.columns.rows import unlike_names
+from pipeflow.columns.rows import as_tuples, unlike_names
 from pipeflow.engine.force import force
 from pipeflow.engine.node import Context, Flow, Graph, Node
 from pipeflow.engine.run import Run
@@ -51,7 +51,7 @@ class FlatMap(Node):
             done: list[None] = []
             calls = Calls(parents.keys, node_id, done, run.frozen)
             try:
-                for cells in zip(*(c.one_by_one(Form.FUNCTION) for c in parents.columns.values()), strict=True):
+                for cells in as_tuples(parents.columns, Form.FUNCTION):
                     with calls:
                         node = self.node_of(self.function(*cells))
                     for columns, count, at in _contents(node, run, parents.ids.item(len(done), KEY), position):

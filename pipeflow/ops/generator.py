@@ -12,7 +12,9 @@ from pipeflow.columns.build import from_array
 from pipeflow.columns.cells import snapshot
 from pipeflow.columns.chunk import ROW, Chunk, new_ids
 from pipeflow.columns.collector import Collector
+from pipeflow.columns.mould import Intake
 from pipeflow.columns.rows import default_names, from_rows, names_in, unlike_names
+from pipeflow.engine import run as runs
 from pipeflow.engine.node import Context, Flow, Node
 from pipeflow.engine.run import Run
 from pipeflow.engine.sizing import rows_to_pull
@@ -147,9 +149,11 @@ class Generated(Node):
         task.label, task.node_id = f"{NAME}({self.arguments['source']})", node_id
         calls = Calls(np.array([salt], np.uint64), node_id, (), run.frozen, lasting=True)
         names: list[str] = []
-        done, size = 0, 1
+        batch_size = min(context.hints.batch_size, runs.tuning.planned_rows)
+        done, size = 0, batch_size
         while True:
-            pulled, ids = Collector(size, copy=True), new_ids(np.arange(done, done + size), node_id, 0, salt)
+            intake = Intake(size, copy=True, stack=context.hints.stacks, pin=run.pin)
+            pulled, ids = Collector(intake), new_ids(np.arange(done, done + size), node_id, 0, salt)
             try:
                 with calls:
                     pulled.extend(None, itertools.islice(source, size), False, run.switch)
@@ -167,7 +171,7 @@ class Generated(Node):
             done += len(rows)
             if len(rows) < size:
                 break
-            size = rows_to_pull(chunk, done)
+            size = max(1, rows_to_pull(chunk, done) // batch_size) * batch_size
         if not done and self._had_rows:
             raise RuntimeError(f"{task.label} gave rows before and none now; it must start afresh for each pass")
 

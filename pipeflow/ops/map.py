@@ -94,7 +94,7 @@ class MapCells(UserStep):
         return self
 
     def arguments(self, chunk: Chunk) -> list[Iterable[Any]]:
-        return [column.one_by_one(self.form) for column in self.wiring.read(chunk.columns)]
+        return [column.each(self.form) for column in self.wiring.read(chunk.columns)]
 
     def store(self, chunk: Chunk, results: Sequence[Any]) -> Chunk:
         names = self.wiring.output_names(chunk.columns)

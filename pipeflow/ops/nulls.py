@@ -51,7 +51,7 @@ def filled(name: str, column: Column, value: Any) -> Column:
     if isinstance(column, Nullable) and isinstance(column.inner, Struct):  # the fields of a null are null
         return filled(
             name,
-            column.inner.each(lambda child: with_nulls(child.take(np.flatnonzero(column.valid)), column.valid)),
+            column.inner.with_each(lambda child: with_nulls(child.take(np.flatnonzero(column.valid)), column.valid)),
             value,
         )
     inner = column.inner if isinstance(column, Nullable) else column

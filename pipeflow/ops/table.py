@@ -1,7 +1,7 @@
 """Indexed sources whose columns are in memory, or mapped into it."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -28,7 +28,7 @@ class Unread(Column):
     def slice(self, start: int, stop: int) -> Column:
         return self
 
-    def cells(self, form: Form) -> list[Any]:
+    def each(self, form: Form) -> Iterable[Any]:
         raise AssertionError("a column is read before its cells are used")
 
     def row_bytes(self) -> Array:

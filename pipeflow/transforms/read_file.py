@@ -7,6 +7,7 @@ from typing import Any
 from pipeflow.columns.base import Column, Form
 from pipeflow.columns.objects import Objects
 from pipeflow.extras import require
+from pipeflow.formats import tiny_files
 from pipeflow.formats.files import is_url
 from pipeflow.randomness.draws import Draws
 from pipeflow.transforms.base import Transform
@@ -29,12 +30,13 @@ class ReadFile(Transform):
         self.storage_options = dict(storage_options or {})
 
     def column(self, column: Column, draws: Draws) -> Column:
-        return Objects.of([self._read(os.fsdecode(name)) for name in column.cells(Form.PYTHON)])
+        paths = list(map(os.fsdecode, column.cells(Form.PYTHON)))
+        if self.root:
+            paths = [path if is_url(path) else os.path.join(self.root, path) for path in paths]
+        local = [path for path in paths if not is_url(path)]
+        stored = iter(tiny_files.read_all(local, [None] * len(local)))
+        return Objects.of([self._fetch(path) if is_url(path) else next(stored) for path in paths])
 
-    def _read(self, name: str) -> bytes:
-        path = os.path.join(self.root, name) if self.root and not is_url(name) else name
-        if is_url(path):
-            filesystem, inside = require("fsspec").core.url_to_fs(path, **self.storage_options)
-            return bytes(filesystem.cat_file(inside))
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
+    def _fetch(self, url: str) -> bytes:
+        filesystem, inside = require("fsspec").core.url_to_fs(url, **self.storage_options)
+        return bytes(filesystem.cat_file(inside))

@@ -12,6 +12,7 @@ import pipeflow as pf
 from pipeflow.columns.base import Form
 from pipeflow.columns.build import from_cells
 from pipeflow.columns.collector import Collector
+from pipeflow.columns.mould import Intake
 from pipeflow.engine.step import Switch
 
 Pair = collections.namedtuple("Pair", ["left", "right"])
@@ -29,6 +30,9 @@ LEAVES = [
     lambda n: np.full((2, n + 1), n, np.uint8).T,
     lambda n: np.arange(n, dtype=">i4"),
     lambda n: np.array(n),
+    lambda n: np.full((2, 2100 + n // 3), n).T,
+    lambda n: torch.full((2, 8200 + n // 3), n, dtype=torch.bfloat16).T,
+    lambda n: torch.ones(8200, requires_grad=True) * n,
     lambda n: torch.tensor(n),
     lambda n: torch.arange(n),
     lambda n: torch.arange(6)[n::2],
@@ -57,7 +61,12 @@ def described(cells):
             return {name: describe(item) for name, item in cell.items()}
         if isinstance(cell, tuple):
             return type(cell), list(map(describe, cell))
-        return type(cell), getattr(cell, "dtype", None), getattr(cell, "shape", None), repr(plain(cell))
+        return (
+            type(cell),
+            getattr(cell, "dtype", None),
+            getattr(cell, "shape", None),
+            repr(plain(cell[-3:] if np.ndim(getattr(cell, "shape", 0)) and cell.shape else cell)),
+        )
 
     return list(map(describe, from_cells(cells).cells(Form.FUNCTION)))
 
@@ -65,7 +74,7 @@ def described(cells):
 @given(runs=st.lists(st.tuples(kinds, st.lists(st.integers(0, 3), min_size=1)), min_size=1, max_size=3), data=st.data())
 def test_rows_that_are_taken_apart_give_the_same_column(runs, data):
     cells = [wrap(leaf(number)) for (wrap, leaf), numbers in runs for number in numbers]
-    collector = Collector(1000, copy=data.draw(st.booleans()))
+    collector = Collector(Intake(max(40, len(cells)), copy=data.draw(st.booleans()), stack=data.draw(st.booleans())))
     collector.extend(None, iter(cells), False, Switch())
     assert len(collector) == len(cells)
     assert described(collector.rows) == described(list(collector.rows)) == described(cells)
@@ -99,6 +108,18 @@ def test_a_generator_may_reuse_its_row_and_buffer_from_any_row_on(buffer, since)
 
     expected = [plain(copy.deepcopy(row)) for row in reusing()]
     assert rows(pf.GeneratorDataset(reusing)) == expected
+
+
+@pytest.mark.parametrize("buffer", [np.zeros(5000), torch.zeros(2, 5000)])
+@pytest.mark.parametrize("size", [2, 7])
+def test_large_rows_go_straight_into_batches_that_stay_as_they_are(buffer, size):
+    def fill(number):
+        buffer[...] = int(number)
+        return buffer
+
+    for data in (pf.GeneratorDataset(lambda: map(fill, range(300)), "index"), pf.RangeDataset(300).map(fill)):
+        batches = [batch["index"].flatten(1) for batch in data.batch(size)]
+        assert torch.cat(batches).amin(1).tolist() == torch.cat(batches).amax(1).tolist() == list(range(300))
 
 
 def test_a_reused_tensor_can_still_be_resized():
