@@ -144,6 +144,9 @@ class Ragged(Column):
         shapes[:, 0], shapes[:, 1:] = self.lengths, trailing
         return shapes
 
+    def objects_each(self) -> float:
+        return 1 if isinstance(self.values, Dense) or not len(self) else 1 + self.lengths.mean() / 8  # such as strings
+
     def as_dense(self) -> Dense | None:
         """The same cells in one array, if they are arrays of one length."""
         if not isinstance(self.values, Dense) or not len(self) or (self.lengths != self.lengths[0]).any():
@@ -172,7 +175,8 @@ class Batches(Ragged):
         return self.flat().runs(offsets_of(self.lengths).tolist(), form)
 
     def objects_each(self) -> float:
-        return int(self.lengths[0]) if isinstance(self.values, Ragged | Arrays) else 1
+        rows = int(self.lengths[0])
+        return rows * self.values.objects_each() if isinstance(self.values, Ragged | Arrays) else super().objects_each()
 
 
 class Arrays(Column):

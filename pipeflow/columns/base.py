@@ -2,7 +2,7 @@
 
 import enum
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -62,7 +62,7 @@ class Column:  # not an ABC, whose isinstance is several times slower
 
     def runs(self, bounds: list[int], form: Form) -> Iterable[Any]:
         """The rows between each two bounds as one value, as a batch holds them. The bounds span all rows."""
-        return cut(self.cells(form), bounds)
+        return in_lists(self.each(form), bounds)
 
     def cells(self, form: Form) -> list[Any]:
         return list(self.each(form))
@@ -79,7 +79,7 @@ class Column:  # not an ABC, whose isinstance is several times slower
         return None
 
     def objects_each(self) -> float:
-        """About how many arrays or tensors a cell becomes."""
+        """About how many Python objects a cell becomes."""
         return 1
 
     def as_text_array(self) -> Array | None:
@@ -93,6 +93,12 @@ class Column:  # not an ABC, whose isinstance is several times slower
 def cut(items: Any, bounds: list[int]) -> list[Any]:
     """`items[start:stop]` between each two bounds."""
     return [items[start:stop] for start, stop in itertools.pairwise(bounds)]
+
+
+def in_lists(cells: Iterable[Any], bounds: list[int]) -> Iterator[list[Any]]:
+    """`cut` for cells that are made as they are wanted."""
+    pending = iter(cells)
+    return (list(itertools.islice(pending, stop - start)) for start, stop in itertools.pairwise(bounds))
 
 
 def export(arrays: Iterable[Array], dtype: np.dtype[Any], form: Form) -> Iterable[Any]:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeflow.columns import memory
 from pipeflow.columns.apart import Fields, Lists, Packed, PackedTensors, Stacked
 from pipeflow.columns.arrays import Arrays, Batches, Dense, Ragged, array_views, stack_arrays
 from pipeflow.columns.base import NUMERIC, Column, Form
@@ -225,6 +226,17 @@ def _join(parts: Sequence[Column]) -> Column | None:
             return joined
     views = [array_views(part) for part in parts]
     return None if None in views else Arrays.join([Arrays(view) for view in views if view], concat)
+
+
+def interleaved(parts: Sequence[Column], rows: Sequence[Array]) -> Column:
+    """One column in which the cells of each part stand at its `rows`."""
+    arrays = [part.array for part in parts if isinstance(part, Dense)]
+    if len(arrays) < len(parts) or len({(array.dtype, array.shape[1:]) for array in arrays}) > 1:
+        return concat(parts).take(np.argsort(np.concatenate(rows)))
+    result = memory.empty((sum(map(len, rows)), *arrays[0].shape[1:]), arrays[0].dtype)
+    for array, own in zip(arrays, rows, strict=True):
+        result[own] = array
+    return Dense(result)
 
 
 def with_nulls(values: Column, valid: Array) -> Column:

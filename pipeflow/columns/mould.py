@@ -84,7 +84,8 @@ class Mould:
         kind = type(cell)
         if _is_structure(cell) and depth < _DEEPEST and len(cell) + len(self._stores) <= _WIDEST:
             return self._structure(cell, name, depth)
-        if _is_numeric_array(cell) and cell.nbytes <= _SMALL:
+        # Views of a large array are better read together later, when their cache misses overlap.
+        if _is_numeric_array(cell) and cell.nbytes <= _SMALL and (self._copy or cell.base is None):
             self._require_like(cell, name)
             return Packed(self._leaf(f"{name}.tobytes()"), cell.dtype, cell.shape[1:])
         stackable = self._intake.stack and (_is_numeric_array(cell) or _is_real_tensor(cell))

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from pipeflow.columns.base import Column, Concat, Form
+from pipeflow.columns.base import Column, Concat, Form, cut
 from pipeflow.columns.memory import Array
 
-_LARGE_BYTES = 2**12
+_LARGE_BYTES, _BYTES_AT_ONCE = 2**12, 2**17
 
 
 def object_array(items: Sequence[Any]) -> Array:
@@ -41,6 +41,9 @@ class Objects(Column):
     def each(self, form: Form) -> Iterable[Any]:
         cells: list[Any] = self.items.tolist()
         return cells
+
+    def runs(self, bounds: list[int], form: Form) -> Iterable[Any]:
+        return cut(self.cells(form), bounds)
 
     def as_text_array(self) -> Array | None:
         return self.items if set(map(type, self.items.tolist())) <= {str} else None
@@ -92,8 +95,15 @@ class Strings(Column):
         return Strings(self.array[start:stop])
 
     def each(self, form: Form) -> Iterable[Any]:
-        cells: list[Any] = self.array.to_numpy(zero_copy_only=False).tolist()
-        return cells
+        return self.array.to_numpy(zero_copy_only=False).tolist()  # type: ignore[no-any-return]
+
+    def runs(self, bounds: list[int], form: Form) -> Iterable[Any]:
+        """A cache's worth at a time, which takes half as long as all at once."""
+        step = max(1, _BYTES_AT_ONCE * len(bounds) // (self.nbytes() + 64 * len(self) + 1))
+        for first in range(0, len(bounds) - 1, step):
+            own = bounds[first : first + step + 1]
+            cells = self.array[own[0] : own[-1]].to_numpy(zero_copy_only=False).tolist()
+            yield from cut(cells, [bound - own[0] for bound in own])
 
     def as_text_array(self) -> Array | None:
         is_text = self.array.type == pa.large_string() and not self.array.null_count

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from pipeflow.columns.base import Column, Concat, Form, offsets_of
+from pipeflow.columns.build import interleaved
 from pipeflow.columns.chunk import Chunk, join
 from pipeflow.columns.memory import Array
 from pipeflow.columns.rows import unlike_names
@@ -101,8 +102,8 @@ class Merge(Step):
         for lane in lanes:
             if lane.inner.columns.keys() != lanes[0].inner.columns.keys():
                 raise unlike_names(list(lane.inner.columns), list(lanes[0].inner.columns))
-        rows = np.concatenate([np.flatnonzero(lane.present) for lane in lanes])
-        return chunk.holding(join([lane.inner for lane in lanes]).take(np.argsort(rows)).columns)
+        rows, names = [np.flatnonzero(lane.present) for lane in lanes], lanes[0].inner.columns
+        return chunk.holding({name: interleaved([lane.inner.columns[name] for lane in lanes], rows) for name in names})
 
 
 class Unite(Step):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from pipeflow import checks
 from pipeflow.columns.arrays import Arrays, Batches
-from pipeflow.columns.base import Column, Form, offsets_of
+from pipeflow.columns.base import Column, Form, in_lists, offsets_of
 from pipeflow.columns.build import concat, from_batch
 from pipeflow.columns.chunk import Chunk
 from pipeflow.columns.jagged import Jagged
@@ -114,7 +113,7 @@ class MapThenStack(Stack):
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
         assert chunk.bounds is not None and chunk.labels is not None
         wiring = dataclasses.replace(self.wiring, inputs=self.wiring.inputs or tuple(chunk.columns))
-        inputs = [_cut(column.each(Form.FUNCTION), chunk) for column in wiring.read(chunk.columns)]
+        inputs = [_batch_by_batch(column.each(Form.FUNCTION), chunk) for column in wiring.read(chunk.columns)]
         infos = [BatchInfo(number, task.epoch) for number in chunk.labels.tolist()]
         batches = chunk.collated({name: Batches.of(rows, sizes_of(chunk)) for name, rows in chunk.columns.items()})
         batches, results = task.call_each(self.function, batches, [*inputs, infos])
@@ -139,13 +138,13 @@ class CallCollate(Step):
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
         unnamed = all(isinstance(name, Positional) for name in chunk.columns)
         rows = (as_tuples if unnamed else as_dicts)(chunk.columns, Form.FUNCTION)
-        batches, results = task.call_each(self.function, chunk.collated({}), [_cut(rows, chunk)])
+        batches, results = task.call_each(self.function, chunk.collated({}), [_batch_by_batch(rows, chunk)])
         results = [tuple(result) if type(result) is list else result for result in results]
         return task.on_elements(
             batches, lambda part, start: part.holding(from_rows(results[start:][: len(part)], None))
         )
 
 
-def _cut(cells: Iterable[Any], chunk: Chunk) -> Iterator[list[Any]]:
-    pending = iter(cells)
-    return (list(itertools.islice(pending, size)) for size in sizes_of(chunk).tolist())
+def _batch_by_batch(cells: Iterable[Any], chunk: Chunk) -> Iterator[list[Any]]:
+    assert chunk.bounds is not None
+    return in_lists(cells, chunk.bounds.tolist())

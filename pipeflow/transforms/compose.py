@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeflow import checks
 from pipeflow.columns.base import Column, Form
-from pipeflow.columns.build import concat, from_cells
+from pipeflow.columns.build import from_cells, interleaved
 from pipeflow.columns.memory import Array
 from pipeflow.randomness.draws import Draws
 from pipeflow.transforms.base import Transform, flatten
@@ -39,14 +39,14 @@ def _run(operations: Operations, columns: list[Column], draws: Draws) -> list[Co
 
 
 def _by_choice(choices: Array, branches: Sequence[Operations], columns: list[Column], draws: Draws) -> list[Column]:
-    parts = []
+    parts, chosen = [], []
     for number, operations in enumerate(branches):
         rows = np.flatnonzero(choices == number)
         own = draws.fork(rows)  # also for no rows, so that the later branches' draws stay the same
         if len(rows):
             parts.append(_run(operations, [column.take(rows) for column in columns], own))
-    order = np.argsort(np.argsort(choices, kind="stable"))
-    return [concat(pieces).take(order) for pieces in zip(*parts, strict=True)]
+            chosen.append(rows)
+    return [interleaved(pieces, chosen) for pieces in zip(*parts, strict=True)]
 
 
 class Compose(_Container):

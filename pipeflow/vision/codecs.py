@@ -3,6 +3,7 @@
 import functools
 import io
 import re
+import struct
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ PIXEL_LIMIT = 2**27
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")  # none starts another program
 _HARMLESS = re.compile("extraneous bytes|JFIF|Adobe|SOS parameters|ICC|subsampling|[Uu]nsupported")
 _ORIENTATION = 0x0112
+_PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 
 
 @functools.cache
@@ -38,11 +40,14 @@ class Encoded:
                 height, width, self._jpeg_colours, _ = require("simplejpeg").decode_jpeg_header(self.data, strict=False)
             except (ValueError, KeyError):
                 self._jpeg_colours = None
-        if self._jpeg_colours is None:
+        self._plain_png = _is_plain_png(self.data)
+        if self._plain_png:
+            width, height = struct.unpack_from(">II", self.data, 16)
+        elif self._jpeg_colours is None:
             width, height = self._opened().size
         if height * width > PIXEL_LIMIT:
             raise ValueError(f"the image claims {width}×{height} pixels, over the limit of {PIXEL_LIMIT:,}")
-        self.orientation = self._orientation() if exif else 1
+        self.orientation = self._orientation() if exif and not self._plain_png else 1
         self.flips = self.orientation in (3, 4, 7, 8), self.orientation in (2, 3, 6, 7)  # after any swap of axes
         self.stored_size = height, width
         self.height, self.width = (width, height) if self.orientation > 4 else (height, width)
@@ -78,7 +83,7 @@ class Encoded:
     def pixels(self, raw: bool = False, reduction: int = 1) -> Array:
         """A JPEG may come back smaller, by about `reduction`, which is 1, 2, 4 or 8."""
         try:
-            image = self._jpeg(raw, reduction) if self.reducible else None
+            image = self._jpeg(raw, reduction) if self.reducible else self._png() if self._plain_png else None
             image = self._by_pillow(raw) if image is None else image
         except (OSError, SyntaxError, ValueError) as error:
             raise ValueError(f"the image cannot be decoded, and may be damaged or cut off: {error}") from None
@@ -88,10 +93,8 @@ class Encoded:
 
     def _jpeg(self, raw: bool, reduction: int) -> Array | None:
         """None leaves it to Pillow: many cameras write files with flaws that do not touch the pixels."""
-        grey, (height, width) = (
-            raw and self._jpeg_colours == "Gray",
-            (-(-side // reduction) for side in self.stored_size),
-        )
+        grey = raw and self._jpeg_colours == "Gray"
+        height, width = (-(-side // reduction) for side in self.stored_size)
         try:
             image: Array = require("simplejpeg").decode_jpeg(
                 self.data, "GRAY" if grey else "RGB", min_height=height, min_width=width, min_factor=reduction
@@ -102,15 +105,14 @@ class Encoded:
             raise
         return image[..., 0] if grey else image
 
+    def _png(self) -> Array | None:
+        """OpenCV holds the GIL for less of the time. If it fails, Pillow gives the reason."""
+        cv2 = require("cv2")
+        image: Array | None = cv2.imdecode(np.frombuffer(self.data, np.uint8), cv2.IMREAD_COLOR_RGB)
+        return image
+
     def _by_pillow(self, raw: bool) -> Array:
         image = self._opened()
-        if image.format == "PNG" and image.mode == "RGB" and self.data[24] == 8 and "transparency" not in image.info:
-            cv2 = require("cv2")  # it holds the GIL for less of the time; Pillow gives the reason if it fails
-            decoded: Array | None = cv2.imdecode(
-                np.frombuffer(self.data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
-            )
-            if decoded is not None:
-                return decoded
         if raw and image.format == "PNG" and self.data[24] == 16 and self.data[25]:  # Pillow has no 16-bit colour
             image.load()
             channels: Array = require("cv2").imdecode(np.frombuffer(self.data, np.uint8), -1)
@@ -124,6 +126,11 @@ class Encoded:
         if image.mode == "F" or levels.min() < 0 or levels.max() > 65535:
             raise ValueError("its 32-bit values have no RGB form; give mode='raw'")
         return ((levels.astype(np.uint32) + 128) // 257).astype(np.uint8)[..., None].repeat(3, 2)
+
+
+def _is_plain_png(data: bytes) -> bool:
+    """Whether it holds 8-bit RGB, with nothing that turns it or makes it transparent."""
+    return data.startswith(_PNG_START) and data[24:26] == b"\x08\x02" and b"tRNS" not in data and b"eXIf" not in data
 
 
 def _scan_start(jpeg: bytes) -> int:

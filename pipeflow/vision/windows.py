@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 
 from pipeflow import checks
 from pipeflow.columns import memory
@@ -46,32 +46,21 @@ class Windowed(Geometric[Windows]):
     def pixels(self, stack: Array, plan: Windows, rows: slice, mask: bool) -> Array:
         top, left, height, width, new_height, new_width = (values[rows] for values in plan)
         mode, size = Inter.NEAREST if mask else self.interpolation, (int(new_height[0]), int(new_width[0]))
-        margins = [
-            max(0, int(gap.max()))
-            for gap in (-top, top + height - stack.shape[1], -left, left + width - stack.shape[2])
-        ]
-        if any(margins):
-            stack, top, left = (
-                self._padded(stack, margins, 0 if mask else self.fill),
-                top + margins[0],
-                left + margins[2],
-            )
-        parts = np.stack([top, top + height, left, left + width], 1)
-        if (parts == parts[0]).all():
-            y0, y1, x0, x1 = parts[0].tolist()
-            return resized(stack[:, y0:y1, x0:x1], *size, mode)
-        if (height == size[0]).all() and (width == size[1]).all():
-            cropped: Array = sliding_window_view(stack, (*size, stack.shape[3]), (1, 2, 3))[
-                np.arange(len(stack)), top, left, 0
-            ]
-            return cropped
-        result = memory.empty((len(stack), *size, stack.shape[3]), stack.dtype)
-        for row, (y0, y1, x0, x1) in enumerate(parts.tolist()):
-            result[row] = resized(stack[row : row + 1, y0:y1, x0:x1], *size, mode)[0]
+        reaches = -top, top + height - stack.shape[1], -left, left + width - stack.shape[2]
+        if any(margins := [max(0, int(reach.max())) for reach in reaches]):
+            stack, top, left = self._padded(stack, margins, mask), top + margins[0], left + margins[2]
+        if all((values == values[0]).all() for values in (top, left, height, width)):
+            return resized(stack[:, top[0] : top[0] + height[0], left[0] : left[0] + width[0]], *size, mode)
+        shapes = height * (stack.shape[2] + 1) + width
+        if (shapes == shapes[0]).all():
+            return resized(_parts(stack, np.arange(len(stack)), top, left, height[0], width[0]), *size, mode)
+        result, order = memory.empty((len(stack), *size, stack.shape[3]), stack.dtype), shapes.argsort()
+        for alike in np.split(order, np.flatnonzero(np.diff(shapes[order])) + 1):  # small images share few shapes
+            result[alike] = resized(_parts(stack, alike, top, left, height[alike[0]], width[alike[0]]), *size, mode)
         return result
 
-    def _padded(self, stack: Array, margins: list[int], fill: Fill) -> Array:
-        above, below, before, after = margins
+    def _padded(self, stack: Array, margins: list[int], mask: bool) -> Array:
+        (above, below, before, after), fill = margins, 0 if mask else self.fill
         if self.border is not Border.CONSTANT:
             return np.pad(stack, ((0, 0), (above, below), (before, after), (0, 0)), self.border.value)  # type: ignore[no-any-return,call-overload]
         count, height, width, channels = stack.shape
@@ -87,10 +76,16 @@ class Windowed(Geometric[Windows]):
                 f"padding must be one number, (across, down) or (left, top, right, bottom), not {padding!r}"
             )
         self.sides = [checks.integer("padding", side, 0) for side in sides * (4 // len(sides))]
-        self.fill, self.border = (
-            fill_value,
-            Border(checks.choice("padding_mode", padding_mode, [b.value for b in Border])),
-        )
+        self.border = Border(checks.choice("padding_mode", padding_mode, [border.value for border in Border]))
+        self.fill = fill_value
+
+
+def _parts(stack: Array, rows: Array, top: Array, left: Array, height: int, width: int) -> Array:
+    """Of each of these rows, the part of this size at its own corner."""
+    (count, tall, wide, channels), steps = stack.shape, stack.strides
+    shape = count, tall - height + 1, wide - width + 1, height, width, channels
+    parts: Array = as_strided(stack, shape, (*steps[:3], *steps[1:]))[rows, top[rows], left[rows]]
+    return parts
 
 
 def _check_fits(size: tuple[int, int], heights: Array, widths: Array, advice: str) -> None:
@@ -239,11 +234,8 @@ class RandomResizedCrop(Windowed):
         kinds: Kinds = None,
     ) -> None:
         super().__init__(kinds)
-        self.size, self.scale, self.ratio = (
-            pair("size", size),
-            interval("scale", scale),
-            interval("ratio", ratio, least=1e-6),
-        )
+        self.size = pair("size", size)
+        self.scale, self.ratio = interval("scale", scale), interval("ratio", ratio, least=1e-6)
         self.interpolation = interpolation_of("interpolation", interpolation)
         self.attempts = checks.integer("max_attempts", max_attempts)
 
