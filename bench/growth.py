@@ -195,7 +195,7 @@ def stats_cost():
     import numpy as np
 
     import pipeflow as pf
-    from pipeflow.engine import meter, step
+    from pipeflow.engine import meter, task
 
     def nothing(*_):
         pass
@@ -205,7 +205,7 @@ def stats_cost():
 
     def epoch_uncounted():
         silent = {"add": nothing, "spent": nothing, "timed": lambda self, node_id, chunks: chunks}
-        with mock.patch.multiple(meter.Meter, **silent), mock.patch.object(step.Task, "count", nothing):
+        with mock.patch.multiple(meter.Meter, **silent), mock.patch.object(task.Task, "count", nothing):
             return epoch()
 
     data = pf.NumpySlicesDataset(np.ones((10**6, 32), np.float32)).shuffle().batch(256)

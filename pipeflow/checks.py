@@ -79,3 +79,15 @@ def present(wanted: Iterable[str] | None, columns: Collection[str] | None) -> No
             near = difflib.get_close_matches(name, columns, 1)
             hint = f"; did you mean {near[0]!r}?" if near else ""
             raise ValueError(f"there is no column {name!r}: the columns are {list(columns)}{hint}")
+
+
+def distinct(columns: Sequence[str]) -> None:
+    if len(set(columns)) < len(columns):
+        raise ValueError(f"there would be two columns named {max(columns, key=columns.count)!r}; rename one first")
+
+
+def shard_of(num_shards: Any, shard_id: Any) -> tuple[int, int]:
+    size, rank = integer("num_shards", num_shards), integer("shard_id", shard_id, 0)
+    if rank >= size:
+        raise ValueError(f"shard_id must be less than num_shards={size}, not {rank}")
+    return size, rank

@@ -10,8 +10,9 @@ from pipeflow.checks import Names
 from pipeflow.columns.base import Form
 from pipeflow.columns.rows import as_dicts
 from pipeflow.delivery import export, looking
-from pipeflow.delivery.iterator import DatasetIterator, IteratorOptions, Options, required_length
-from pipeflow.delivery.passes import Passes
+from pipeflow.delivery.iterator import DatasetIterator
+from pipeflow.delivery.options import IteratorOptions, Options
+from pipeflow.delivery.passes import Passes, required_length
 from pipeflow.display import chain
 from pipeflow.display.preview import Preview
 from pipeflow.engine.node import Node
@@ -21,6 +22,7 @@ from pipeflow.ops.cache import Cache
 from pipeflow.ops.collate import BatchInfo, RaggedForms
 from pipeflow.ops.filter import filter_rows
 from pipeflow.ops.flat_map import FlatMap
+from pipeflow.ops.level import levelled
 from pipeflow.ops.map import map_cells, map_rows
 from pipeflow.ops.mix import Mix
 from pipeflow.ops.pack import Pack
@@ -290,7 +292,7 @@ class Dataset:
         inputs = checks.optional_names("input_columns", input_columns)
         wiring = Wiring(inputs, checks.optional_names("output_columns", output_columns))
         node = batch.batch(self._node, batch_size, drop_remainder, workers, per_batch_map, wiring, ragged, collate_fn)
-        return Dataset(shard.levelled(node))
+        return Dataset(levelled(node))
 
     def padded_batch(
         self,
@@ -307,11 +309,8 @@ class Dataset:
         ([[1, 2], [3, 0]], [[True, True], [True, False]])
         """
         workers = requested(num_parallel_workers)
-        return Dataset(
-            shard.levelled(
-                batch.padded_batch(self._node, batch_size, drop_remainder, workers, pad_info, Padding(**padding))
-            )
-        )
+        node = batch.padded_batch(self._node, batch_size, drop_remainder, workers, pad_info, Padding(**padding))
+        return Dataset(levelled(node))
 
     def bucket_by_length(
         self,
@@ -352,7 +351,7 @@ class Dataset:
             checks.optional_integer("pool_size", pool_size),
             Padding(**padding),
         )
-        return Dataset(shard.levelled(node))
+        return Dataset(levelled(node))
 
     bucket_batch_by_length = bucket_by_length
 
@@ -364,7 +363,7 @@ class Dataset:
         [[[1], [3]], [[2, 2], [4, 4]]]
         """
         (name,), size = checks.names("column", [column]), checks.integer("batch_size", batch_size)
-        return Dataset(shard.levelled(BucketByShape(self._node, name, size, drop_remainder)))
+        return Dataset(levelled(BucketByShape(self._node, name, size, drop_remainder)))
 
     def pack(self, columns: Names, length: int, *, split: bool = True, pad_value: Any = 0) -> "Dataset":
         """Join sequences into rows of `length`, with `segment_ids` and `position_ids`. `split=False` cuts none.

@@ -1,4 +1,4 @@
-"""Exceptions and warnings of pipeflow's own."""
+"""Exceptions and warnings of pipeflow's own, and the row that an exception is about."""
 
 
 class WorkerError(RuntimeError):
@@ -16,3 +16,13 @@ class PipeflowWarning(UserWarning):
     >>> with warnings.catch_warnings():
     ...     warnings.simplefilter("error", pf.PipeflowWarning)
     """
+
+
+def blame(error: Exception, row: int) -> Exception:
+    """Marks which row of the batch is at fault, for the note that the error gains."""
+    vars(error)["_row_in_batch"] = row
+    return error
+
+
+def blamed_row(error: BaseException) -> int:
+    return int(vars(error).pop("_row_in_batch", 0))

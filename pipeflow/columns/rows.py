@@ -7,7 +7,7 @@ from pipeflow.columns.apart import field_of, specimens, transposed
 from pipeflow.columns.base import Column, Form
 from pipeflow.columns.build import from_cells
 from pipeflow.columns.dicts import dicts
-from pipeflow.columns.stacking import blame
+from pipeflow.errors import blame
 
 
 class Positional(str):

@@ -15,19 +15,10 @@ from pipeflow.columns.cells import is_tensor
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Layout, Nullable, Struct, Tensors
 from pipeflow.columns.objects import Objects
+from pipeflow.errors import blame
 
 # Makes one cell for each batch from a column of one plain type: (name, column, batch sizes).
 LeafCollator = Callable[[str, Column, Array], Column]
-
-
-def blame(error: Exception, row: int) -> Exception:
-    """Marks which row of the batch is at fault, for the note that the error gains."""
-    vars(error)["_row_in_batch"] = row
-    return error
-
-
-def blamed_row(error: BaseException) -> int:
-    return int(vars(error).pop("_row_in_batch", 0))
 
 
 def collate(name: str, column: Column, sizes: Array, leaf: LeafCollator) -> Column:

@@ -6,8 +6,9 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
-from pipeflow.delivery.iterator import DatasetIterator, Options, required_length
-from pipeflow.delivery.passes import Passes
+from pipeflow.delivery.iterator import DatasetIterator
+from pipeflow.delivery.options import Options
+from pipeflow.delivery.passes import Passes, required_length
 from pipeflow.engine.node import Graph, Node
 from pipeflow.ops.shard import shard
 

@@ -2,20 +2,11 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from pipeflow.columns.cells import is_tensor
-from pipeflow.columns.chunk import Position
 from pipeflow.columns.nested import map_leaves
-
-
-class Parcel(NamedTuple):
-    """Some elements of one chunk, as the user gets them once `finish` has seen each."""
-
-    items: list[Any]
-    position: Position
-    stride: int
-    finish: Callable[[Any], Any] | None = None
+from pipeflow.delivery.parcels import Parcel
 
 
 def parse_device(device: Any) -> Any:

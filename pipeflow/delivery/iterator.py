@@ -1,74 +1,26 @@
 """The iterator that training loops use."""
 
-import dataclasses
-import itertools
 import operator
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Generic, Self, TypedDict, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
-from pipeflow import checks, progress
-from pipeflow.columns.base import Form
-from pipeflow.columns.chunk import START, Chunk, Position
+from pipeflow import checks
+from pipeflow.columns.chunk import START, Position
 from pipeflow.columns.rows import as_dicts, as_tuples
 from pipeflow.delivery import device as devices
 from pipeflow.delivery import state as states
-from pipeflow.delivery.device import Parcel
-from pipeflow.delivery.passes import Passes
+from pipeflow.delivery.options import Options
+from pipeflow.delivery.parcels import Parcel, in_parcels, with_bar
+from pipeflow.delivery.passes import Passes, required_length
 from pipeflow.delivery.stats import Clock, Stats, summarise
+from pipeflow.delivery.together import across_ranks
 from pipeflow.engine.force import force
 from pipeflow.engine.meter import Meter
 from pipeflow.engine.node import Context, Graph, Node
 from pipeflow.engine.run import Run
-from pipeflow.ops import ranks
-from pipeflow.ops.shard import Shard
 
 T = TypeVar("T")
-_OBJECTS_AT_ONCE = 400  # more live objects than this would only make work for the garbage collector
-
-
-class IteratorOptions(TypedDict, total=False):
-    """The keywords of `create_dict_iterator`, for the methods that pass them on."""
-
-    device: Any
-    pin_memory: bool
-    seed: int | None
-    timeout: float | None
-    worker_init_fn: Callable[[int], Any] | None
-    executor: Any
-    progress: bool
-    do_copy: bool
-
-
-@dataclasses.dataclass
-class Options:
-    output_numpy: bool = False
-    device: Any = None
-    pin_memory: bool = False
-    seed: int | None = None
-    timeout: float | None = None
-    worker_init_fn: Callable[[int], Any] | None = None
-    executor: Any = None
-    progress: bool = False
-    do_copy: bool = False
-
-    def __post_init__(self) -> None:
-        for name in ("output_numpy", "pin_memory", "progress"):
-            checks.flag(name, getattr(self, name))
-        if self.output_numpy and (self.device is not None or self.pin_memory):
-            raise ValueError("device and pin_memory are for tensors, so they cannot be combined with output_numpy")
-        if self.executor is not None and not hasattr(self.executor, "submit"):
-            raise TypeError(f"executor must be a Dask Client or a concurrent.futures.Executor, not {self.executor!r}")
-        if self.worker_init_fn is not None:
-            checks.function("worker_init_fn", self.worker_init_fn)
-        self.seed = checks.optional_integer("seed", self.seed, 0)
-        self.timeout = None if self.timeout is None else checks.number("timeout", self.timeout) or None
-        self.device = None if self.device is None else devices.parse_device(self.device)
-        self.pin_memory = devices.can_pin() if self.pin_memory else getattr(self.device, "type", None) == "cuda"
-
-    @property
-    def form(self) -> Form:
-        return Form.NUMPY if self.output_numpy else Form.PINNED if self.pin_memory else Form.TORCH
 
 
 class DatasetIterator(Generic[T]):
@@ -131,18 +83,15 @@ class DatasetIterator(Generic[T]):
         run.timeout, run.worker_init_fn, run.executor = options.timeout, options.worker_init_fn, options.executor
         self._stop = weakref.finalize(self, run.close)
         context = Context.of(run)
-        chunks = _across_ranks(
-            force(self._graph.root.open(context, self._position), run, pin=run.pin), context, retrying
-        )
-        parcels = _parcels(chunks, self._unpack, options.form)
+        root = self._graph.root
+        chunks = force(root.open(context, self._position), run, pin=run.pin)
+        parcels = in_parcels(across_ranks(chunks, context, retrying), self._unpack, options.form)
         if options.device is not None:
             parcels = devices.moved(parcels, options.device)
         elif options.pin_memory:
             parcels = devices.pinned(parcels)
         if options.progress:
-            parcels = _with_bar(
-                parcels, run.epoch, self._graph.root.length(context) if self._position == START else None
-            )
+            parcels = with_bar(parcels, run.epoch, root.length(context) if self._position == START else None)
         self._parcels = run.owning(parcels)
         return self._parcels
 
@@ -242,44 +191,3 @@ class DatasetIterator(Generic[T]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def required_length(passes: Passes, node: Node) -> int:
-    length = passes.length(node)
-    if length is None:
-        advice = "it repeats for ever" if node.endless else "get_dataset_size() counts it, and cache() keeps the count"
-        raise TypeError(f"this dataset's length is not known without reading it: {advice}")
-    return length
-
-
-def _across_ranks(chunks: Iterator[Chunk], context: Context, retrying: bool) -> Iterator[Chunk]:
-    shards, group = [node for node in context.run.graph.nodes if isinstance(node, Shard)], ranks.distributed()
-    together = [s for s in shards if group and s.size_and_rank(context)[0] == group.get_world_size() > 1]
-    for shard in shards:
-        if shard.needs_agreement(context) and shard not in together:
-            raise ValueError(
-                'after this shard the ranks cannot tell alone which ends first, so uneven="drop" needs a '
-                'torch.distributed group of them all; put shard last, or give uneven="keep"'
-            )
-    if any(shard.needs_agreement(context) for shard in together):
-        chunks = ranks.until_any_rank_ends(chunks)
-    return ranks.Agreement(states.describe_pass(context)).watch(chunks) if together and not retrying else chunks
-
-
-def _parcels(chunks: Iterator[Chunk], unpack: Callable[..., Iterator[Any]], form: Form) -> Iterator[Parcel]:
-    for chunk in chunks:
-        objects = sum(column.objects_each() for column in chunk.columns.values())
-        items, step = unpack(chunk.columns, form), max(1, int(_OBJECTS_AT_ONCE / max(objects, 1)))
-        for start in range(0, len(chunk), step):
-            yield Parcel(list(itertools.islice(items, step)), chunk.position_after(start), chunk.stride)
-
-
-def _with_bar(parcels: Iterator[Parcel], epoch: int, total: int | None) -> Iterator[Parcel]:
-    with progress.bar(desc=f"epoch {epoch}", total=total) as bar:
-        for parcel in parcels:
-
-            def count(item: Any, finish: Callable[[Any], Any] | None = parcel.finish) -> Any:
-                bar.update()
-                return finish(item) if finish else item
-
-            yield parcel._replace(finish=count)

@@ -61,3 +61,11 @@ def _draw_seed(sharded: bool) -> int:
     if torch is None:  # then nobody has seeded it
         return secrets.randbits(63)
     return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+
+
+def required_length(passes: Passes, node: Node) -> int:
+    length = passes.length(node)
+    if length is None:
+        advice = "it repeats for ever" if node.endless else "get_dataset_size() counts it, and cache() keeps the count"
+        raise TypeError(f"this dataset's length is not known without reading it: {advice}")
+    return length

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pipeflow.columns.chunk import Chunk
+from pipeflow.engine.execute import run_in_process, run_on_thread
 from pipeflow.engine.planner import Stage
 from pipeflow.engine.run import Run
 from pipeflow.engine.step import Step
-from pipeflow.engine.task import run_in_process, run_on_thread
 from pipeflow.workers import outside
 from pipeflow.workers.choice import Workers
 from pipeflow.workers.shipment import Shipment, ship

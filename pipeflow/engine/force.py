@@ -11,13 +11,14 @@ from pipeflow.columns.chunk import Chunk
 from pipeflow.columns.rows import unlike_names
 from pipeflow.engine import planner
 from pipeflow.engine import run as runs
+from pipeflow.engine.execute import Examples, Outcome, run_steps, settle_blanks
 from pipeflow.engine.executors import starter
 from pipeflow.engine.node import Flow
 from pipeflow.engine.planner import Stage
 from pipeflow.engine.run import Run
 from pipeflow.engine.sizing import Sizer
-from pipeflow.engine.step import Failure, Owed, StoppedError
-from pipeflow.engine.task import Examples, Outcome, run_steps, settle_blanks
+from pipeflow.engine.step import Owed
+from pipeflow.engine.task import Failure, StoppedError
 from pipeflow.errors import PipeflowWarning, WorkerError
 from pipeflow.workers.choice import Place, Workers
 from pipeflow.workers.processes import WorkerDiedError

@@ -5,12 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from pipeflow import checks
 from pipeflow.columns.base import Column, Concat, Form, offsets_of
 from pipeflow.columns.build import interleaved
 from pipeflow.columns.chunk import Chunk, join
 from pipeflow.columns.memory import Array
 from pipeflow.columns.rows import unlike_names
-from pipeflow.engine.step import Owed, Step, Task, whole_elements
+from pipeflow.engine.step import Owed, Step
+from pipeflow.engine.task import Task, whole_elements
 
 
 class Lane(Column):
@@ -114,10 +116,5 @@ class Unite(Step):
 
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
         named = [item for lane in _lanes(chunk) for item in lane.inner.columns.items()]
-        check_distinct([name for name, _ in named])
+        checks.distinct([name for name, _ in named])
         return chunk.holding(dict(named))
-
-
-def check_distinct(names: Sequence[str]) -> None:
-    if len(set(names)) < len(names):
-        raise ValueError(f"there would be two columns named {max(names, key=names.count)!r}; rename one first")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pipeflow.columns.chunk import PLACE, ROW
 from pipeflow.columns.memory import Array
 from pipeflow.engine.meter import Meter
-from pipeflow.engine.step import Failure, Switch, Task
+from pipeflow.engine.task import Failure, Switch, Task
 
 if TYPE_CHECKING:
     from pipeflow.engine.node import Graph

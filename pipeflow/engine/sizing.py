@@ -6,9 +6,9 @@ from pipeflow.columns.base import Column
 from pipeflow.columns.chunk import Chunk
 from pipeflow.columns.nested import Struct, Tensors
 from pipeflow.engine import run as runs
+from pipeflow.engine.execute import Outcome
 from pipeflow.engine.node import Graph
 from pipeflow.engine.planner import Stage
-from pipeflow.engine.task import Outcome
 from pipeflow.workers.choice import Place, Workers
 
 _TASK_SECONDS = 0.02

@@ -1,113 +1,182 @@
-"""Running a list of steps on one chunk, here or in a worker."""
+"""Tasks: what a step may know of its pass, and how it calls functions and reports the rows that fail."""
 
 import dataclasses
-import time
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeflow.columns import memory
-from pipeflow.columns.base import Column
 from pipeflow.columns.blank import Blank
-from pipeflow.columns.build import Mixed
-from pipeflow.columns.chunk import Chunk
-from pipeflow.engine.lanes import in_lane
-from pipeflow.engine.step import Failure, Owed, Step, Task
-from pipeflow.workers import local
-from pipeflow.workers.outside import process_identity
-from pipeflow.workers.pickling import Portable
+from pipeflow.columns.chunk import KEY, Chunk, join
+from pipeflow.columns.collector import Collector
+from pipeflow.columns.memory import Array
+from pipeflow.columns.mould import Intake
+from pipeflow.errors import blamed_row
+from pipeflow.randomness.current import Calls, seed_global_generators
 
-Examples = dict[tuple[int, str], Column]  # a typed row of a column, as it stands before the step with that number
-
-
-@dataclasses.dataclass
-class Outcome:
-    chunk: Chunk
-    steps_done: int
-    failure: Failure | None
-    skipped: list[Failure]
-    counts: dict[tuple[int, str], float]
-    examples: Examples
+Work = Callable[[Chunk, int], Chunk]
 
 
-def settle_blanks(chunk: Chunk, examples: Examples, step_number: int) -> Chunk:
-    """Gives columns of only nulls or only empty lists the type that earlier rows showed."""
-    for name, column in chunk.columns.items():
-        example = examples.get((step_number, name))
-        if isinstance(column, Blank):
-            if example is not None and (typed := column.like(example)) is not None:
-                chunk = chunk.holding(chunk.columns | {name: typed})
-        elif example is None and len(column) and not isinstance(column, Mixed):
-            examples[step_number, name] = _sample(column)
-    return chunk
+class Failure(NamedTuple):
+    error: BaseException
+    label: str
+    ids: Array
+    node_id: int
+
+    @classmethod
+    def of(cls, error: BaseException, label: str, ids: Array, node_id: int) -> "Failure":
+        if isinstance(error, StopIteration):  # it would end the epoch, unnoticed
+            cause, error = error, RuntimeError("a function raised StopIteration")
+            error.__cause__ = cause
+        return cls(error, label, ids, node_id)
 
 
-def _sample(column: Column) -> Column:
-    sample = column.take(np.zeros(1, np.int64))
-    small = sample.nbytes() < 2**12
-    return sample if small else Blank(1, lists=True).like(sample) or sample
+class StoppedError(BaseException):
+    """The pass was closed."""
 
 
-def run_steps(
-    owed: Sequence[Owed], chunk: Chunk, task: Task, examples: Examples | None, first_step: int = 0
-) -> Outcome:
-    """A worker has no `examples` of earlier rows. Where it needs some, it stops and leaves the rest to the caller."""
-    seen = {} if examples is None else examples
-    number = first_step
-    pinning, task.stacks = memory.thread.pinning, any(debt.step.stacks for debt in owed)
-    try:
-        while number < len(owed) and len(chunk):
-            step, task.node_id, lane, _ = owed[number]
-            if step.needs_types and not lane:
-                chunk = settle_blanks(chunk, seen, number)
-                if examples is None and any(isinstance(column, Blank) for column in chunk.columns.values()):
-                    return Outcome(chunk, number, task.failure, task.skipped, task.counts, seen)
-            task.label, memory.thread.pinning = step.label, task.pin and not step.calls_user
-            chunk = in_lane(chunk, lane, lambda part, step=step: _apply(step, part, task))  # type: ignore[misc]
-            number += 1
-    finally:
-        memory.thread.pinning = pinning
-    return Outcome(chunk, len(owed), task.failure, task.skipped, task.counts, seen)
+class Switch:
+    """Tells running work that its pass was closed. Reading it costs less than an Event."""
+
+    off = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Switch, ()
 
 
-def _apply(step: Step, chunk: Chunk, task: Task) -> Chunk:
-    started, rows = time.perf_counter(), chunk.rows
-    try:
-        chunk = step.apply(chunk, task)
-    except Exception as error:  # a fault of the whole chunk, such as a missing column
-        task.report(error, chunk.ids[0], skip=False)
-        chunk = chunk.slice(0, 0)
-    task.count("busy", time.perf_counter() - started)
-    if step.counted:
-        task.count("rows", rows if step.collates else chunk.rows)
-    return chunk
+@dataclasses.dataclass(slots=True)
+class Task:
+    """What a step may know of the pass that it runs in, and how it reports rows that failed."""
+
+    epoch: int
+    switch: Switch
+    frozen: str | None = None  # why random draws are refused
+    pin: bool = False
+    shown_node: int | None = None  # the node whose output is for `preview`
+    seeds_globals: bool = False
+    stacks: bool = False  # one of its steps does
+    node_id: int = 0
+    label: str = ""
+    failure: Failure | None = None
+    skipped: list[Failure] = dataclasses.field(default_factory=list)
+    counts: dict[tuple[int, str], float] = dataclasses.field(default_factory=dict)
+
+    def count(self, what: str, amount: float) -> None:
+        key = self.node_id, what
+        self.counts[key] = self.counts.get(key, 0) + amount
+
+    def report(self, error: BaseException, ids: Array, skip: bool) -> bool:
+        """Whether the row is skipped, so that the work goes on."""
+        failure = Failure.of(error, self.label, ids, self.node_id)
+        if skip and not (self.frozen and self.frozen in error.args):
+            self.skipped.append(failure)
+            return True
+        self.failure = failure
+        return False
+
+    def call_each(
+        self, function: Callable[..., Any], chunk: Chunk, arguments: Sequence[Iterable[Any]], skip: bool = False
+    ) -> tuple[Chunk, Sequence[Any]]:
+        """Calls a function with each row's cell of every argument. Returns the rows that got through, and results."""
+        results = Collector(Intake(chunk.rows, stack=self.stacks, pin=self.pin))
+        spread = len(arguments) > 1  # Python inlines `function(cell)`, but not `function(*cells)`
+        if skip:  # a cell that fails to be made would leave the others out of step
+            arguments = list(map(list, arguments))
+        pending = zip(*arguments, strict=True) if spread else iter(arguments[0])
+        failed: list[int] = []
+        with Calls(chunk.keys, self.node_id, results, self.frozen):
+            for start, stop in self.seeded_runs(chunk):
+                run = pending if stop == chunk.rows else itertools.islice(pending, stop - start)
+                while len(results) < stop:
+                    if self.switch.off:
+                        raise StoppedError
+                    try:
+                        results.extend(function, run, spread, self.switch)
+                    except Exception as error:
+                        if not self.report(error, chunk.ids[len(results)], skip):
+                            return _before(chunk, len(results), failed, results.rows)
+                        failed.append(len(results))
+                        results.skipped += 1
+        return _before(chunk, chunk.rows, failed, results.rows)
+
+    def seeded_runs(self, chunk: Chunk) -> Iterable[tuple[int, int]]:
+        """Ranges of rows. A worker process seeds the global generators for each element, whatever task it falls in."""
+        if not self.seeds_globals:
+            yield 0, chunk.rows
+            return
+        for start, stop in itertools.pairwise(range(chunk.rows + 1) if chunk.bounds is None else chunk.bounds.tolist()):
+            seed_global_generators(chunk.ids.item(start, KEY), self.node_id)
+            yield start, stop
+
+    def on_rows(self, chunk: Chunk, work: Work, skip: bool = False) -> Chunk:
+        """`on_elements` for work that sees rows, also where they are already grouped."""
+        if chunk.bounds is None:
+            return self.on_elements(chunk, work, skip)
+        return _regrouped(chunk, self.on_elements(chunk.ungrouped(), work))
+
+    def call_on_many(self, function: Callable[[Chunk], Chunk], chunk: Chunk, no_rng: str, skip: bool = False) -> Chunk:
+        """`on_rows` for a user's code. In a worker process, each batch gets a call, and a seed, of its own."""
+
+        def work(part: Chunk, _: int) -> Chunk:
+            with Calls(part.keys, self.node_id, (), no_rng):
+                return function(part)
+
+        if not self.seeds_globals or chunk.bounds is None:
+            next(iter(self.seeded_runs(chunk)))
+            return self.on_rows(chunk, work, skip)
+        rows, done = chunk.ungrouped(), []
+        for start, stop in self.seeded_runs(chunk):
+            done.append(self.on_elements(rows.slice(start, stop), work))
+            if done[-1].rows < stop - start:
+                break
+        return _regrouped(chunk, join(done))
+
+    def on_elements(self, chunk: Chunk, work: Work, skip: bool = False) -> Chunk:
+        """Runs `work(part, start of part)` on all at once. If that raises, it finds the culprits by halving."""
+        done: list[Chunk] = []
+        if len(chunk):
+            self._attempt(chunk, 0, work, skip, done)
+        if not done:
+            return chunk.slice(0, 0).ungrouped().holding({name: Blank(0) for name in chunk.columns})
+        joined = join(done)
+        joined.position = chunk.position
+        return joined
+
+    def _attempt(self, part: Chunk, start: int, work: Work, skip: bool, done: list[Chunk]) -> bool:
+        """Whether the elements after these may go on."""
+        count, middle, skipped = len(done), len(part) // 2, len(self.skipped)
+        try:
+            done.append(work(part, start))
+            return True
+        except Exception as caught:
+            error = caught
+        if middle:
+            for first, stop in ((0, middle), (middle, len(part))):
+                if not self._attempt(part.slice(first, stop), start + first, work, skip, done):
+                    return False
+            if len(self.skipped) > skipped:
+                return True
+            del done[count:]  # only the whole fails, so no row is to blame and none may be skipped
+        return self.report(error, part.ids[min(blamed_row(error), part.rows - 1)], skip and not middle)
 
 
-def run_on_thread(owed: Sequence[Owed], chunk: Chunk, task: Task, init: Callable[[int], Any] | None) -> Outcome:
-    if init is not None:
-        local.initialise(init, init)
-    return run_steps(owed, chunk, task, None)
+def whole_elements(chunk: Chunk, rows: int) -> Chunk:
+    """The elements that lie wholly within the first rows."""
+    return chunk.slice(0, rows if chunk.bounds is None else int(np.searchsorted(chunk.bounds, rows, "right")) - 1)
 
 
-def run_in_process(
-    shipped: list[Any],
-    addresses: list[tuple[int, tuple[int, ...]]],
-    chunk: Chunk,
-    task: Task,
-    init_identity: Hashable,
-    sender: tuple[str, int],
-) -> Outcome:
-    """`shipped` holds the steps and, last, any `worker_init_fn`."""
-    if init_identity is not None:
-        local.initialise(shipped[-1].function, init_identity)
-    task.seeds_globals = sender != process_identity()
-    owed = [Owed(step, *address) for step, address in zip(shipped, addresses, strict=False)]
-    outcome = run_steps(owed, chunk, task, None)
-    outcome.failure = outcome.failure and _portable(outcome.failure)
-    outcome.skipped = [_portable(failure) for failure in outcome.skipped]
-    return outcome
+def _regrouped(chunk: Chunk, done: Chunk) -> Chunk:
+    if done.rows == chunk.rows:
+        return chunk.holding(done.columns)
+    kept = whole_elements(chunk, done.rows)
+    return kept.holding(done.slice(0, kept.rows).columns)
 
 
-def _portable(failure: Failure) -> Failure:
-    return failure._replace(error=Portable(failure.error))  # type: ignore[arg-type]
+def _before(chunk: Chunk, rows: int, failed: list[int], results: Sequence[Any]) -> tuple[Chunk, Sequence[Any]]:
+    if failed:
+        return chunk.take(np.delete(np.arange(rows), failed)), results
+    if rows == chunk.rows:
+        return chunk, results
+    kept = whole_elements(chunk, rows)
+    return kept, results[: kept.rows]

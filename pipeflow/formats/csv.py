@@ -15,13 +15,12 @@ from pipeflow import checks
 from pipeflow.columns.objects import Strings
 from pipeflow.formats import csv_quotes, records, tiny_files
 from pipeflow.formats.base import Block, Format, Piece, Typer, Wanted
-from pipeflow.formats.csv_header import Header, read_header
+from pipeflow.formats.csv_header import SKIP_ROWS, Header, read_header
 from pipeflow.formats.csv_types import TEXT, Converter, Kind, UnfitError, parse_kind
 from pipeflow.formats.files import FileFormatError, naming
 
 _DEFAULT_KINDS = {int: pa.int32(), float: pa.float32(), str: TEXT}
 _TOTAL = r"(?i)\s*(grand )?(totals?|sum):?\s*"
-_SKIP_ROWS = "If a title or notes stand above the header, pass over them with skip_rows"
 
 
 @dataclasses.dataclass
@@ -109,7 +108,7 @@ class Csv(Format):
             if _only_words(sample[0].table[:1]) and self._is_typed(name, text[1:]):
                 raise ValueError(
                     f"column {name!r} has the text {text[0].as_py()!r} in its first row only, like a header. "
-                    f"{_SKIP_ROWS}, and if the header has two lines, give column_names too; {keep}"
+                    f"{SKIP_ROWS}, and if the header has two lines, give column_names too; {keep}"
                 )
             if re.fullmatch(_TOTAL, text[-1].as_py()) and self._is_typed(name, text[:-1]):
                 raise ValueError(
@@ -175,7 +174,7 @@ def _split(data: bytes, header: Header) -> pa.Table:
         problem = (
             f"a row has {unfit[0].actual_columns} cells where the header has {len(numbers)}: {unfit[0].text!r:.80}"
         )
-        raise records.MalformedError(max(at, 0), f"{problem}. {_SKIP_ROWS}; or check field_delim and quotes") from None
+        raise records.MalformedError(max(at, 0), f"{problem}. {SKIP_ROWS}; or check field_delim and quotes") from None
     return _without_blanks([column.combine_chunks() for column in table.columns], header)
 
 
@@ -185,7 +184,7 @@ def _without_blanks(columns: list[pa.Array], header: Header) -> pa.Table:
     filled = Strings(columns[0]).row_bytes() > 0
     for name, column in zip(header.names, columns, strict=True):
         if not name and Strings(column).nbytes():
-            raise records.MalformedError(0, f"a column has values but no name. {_SKIP_ROWS}; or give column_names")
+            raise records.MalformedError(0, f"a column has values but no name. {SKIP_ROWS}; or give column_names")
         if not filled.all():
             filled |= Strings(column).row_bytes() > 0
     table = pa.table({name: column for name, column in zip(header.names, columns, strict=True) if name})

@@ -11,7 +11,7 @@ from pipeflow.formats.files import File, FileFormatError
 _SEPARATORS = ",\t;|"
 _ROWS_SAMPLED = 50
 _LONGEST_SAMPLED = 2**16  # within the csv module's limit for a field, which is process-wide and not ours to raise
-_TITLE = "if a title or notes stand above the header, pass over them with skip_rows"
+SKIP_ROWS = "If a title or notes stand above the header, pass over them with skip_rows"
 
 
 class Header(NamedTuple):
@@ -82,7 +82,7 @@ def _find_separator(file: File, lines: list[str], names: tuple[str, ...] | None)
     for separator, counts in widths.items():
         if not names and counts[-1] > 1 and counts.count(counts[-1]) * 2 >= len(counts):
             raise FileFormatError(
-                f"{file} starts with one cell, but its rows split at {separator!r}; {_TITLE}. If it has one column, "
+                f"{file} starts with one cell, but its rows split at {separator!r}. {SKIP_ROWS}. If it has one column, "
                 "give a field_delim that it does not use, and decimal_point=',' for decimal commas"
             )
     return max(_SEPARATORS, key=lambda separator: widths[separator][0])
@@ -95,9 +95,8 @@ def _names(file: File, line: int, cells: list[str]) -> list[str]:
     if len(set(named)) < len(named):
         twice = max(named, key=named.count)
         raise FileFormatError(f"{where}: the header has {twice!r} twice; give column_names, with skip_rows={line}")
-    if all(re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", name) for name in named) and named != list(
-        map(str, range(len(named)))
-    ):
+    numbered = named == list(map(str, range(len(named))))  # as pandas names columns
+    if not numbered and all(re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", name) for name in named):
         raise FileFormatError(
             f"{where}: the header holds only numbers. Give column_names, and if this line is no data, skip_rows={line}"
         )

@@ -1,6 +1,7 @@
 """Writing Parquet and Arrow IPC files, whole or not at all."""
 
 import contextlib
+import functools
 import itertools
 import os
 import uuid
@@ -60,11 +61,8 @@ def _write_while_fitting(
     import pyarrow.parquet as pq
 
     schema = pa.schema(fields, {_VERSION_KEY: str(VERSION)})
-    with (
-        pq.ParquetWriter(path, schema, write_page_checksum=True)
-        if is_parquet
-        else pa.ipc.new_file(str(path), schema) as writer
-    ):
+    opener = functools.partial(pq.ParquetWriter, write_page_checksum=True) if is_parquet else pa.ipc.new_file
+    with opener(str(path), schema) as writer:
         for table in tables:
             if common_fields(fields, table.schema) != fields:
                 return table

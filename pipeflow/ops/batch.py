@@ -10,8 +10,8 @@ from pipeflow.columns.chunk import START, Chunk, Position
 from pipeflow.engine.feed import Feed
 from pipeflow.engine.lanes import Unite, owed_in_lanes, side_by_side
 from pipeflow.engine.node import Context, Flow, Hints, Node, grouped
-from pipeflow.engine.step import Owed, Step
-from pipeflow.ops.collate import BatchInfo, CallCollate, MapThenStack, RaggedForms, Stack
+from pipeflow.engine.step import Owed
+from pipeflow.ops.collate import BatchInfo, CallCollate, Collator, MapThenStack, RaggedForms, Stack
 from pipeflow.ops.pad import Pad
 from pipeflow.ops.pad_options import Padding, PadInfo
 from pipeflow.ops.wiring import Wiring, replaced_names
@@ -34,19 +34,13 @@ def ungrouped(
 class Batching(Node):
     """A node that decides which rows share a batch. `step` collates them later."""
 
-    step: Step
+    step: Collator
 
-    def __init__(self, name: str, source: Node, step: Step, drop_remainder: bool, **arguments: Any) -> None:
-        super().__init__(
-            name, source, **arguments, drop_remainder=checks.flag("drop_remainder", drop_remainder) or None
-        )
-        self.step, self.drops_remainder, self.rows_each = step, drop_remainder, 1
-        self.batched += 1
-        if isinstance(step, Stack | Pad):
-            self.columns = step.names_after(None if step.calls_user else source.columns)
-        self.batch_first = not getattr(step, "time_major", False) and not any(
-            form == "packed" for form, _ in getattr(step, "ragged", {}).values()
-        )
+    def __init__(self, name: str, source: Node, step: Collator, drop_remainder: bool, **arguments: Any) -> None:
+        self.step, dropping = step, checks.flag("drop_remainder", drop_remainder)
+        super().__init__(name, source, **arguments, drop_remainder=dropping or None)
+        self.batched, self.batch_first, self.drops_remainder = source.batched + 1, step.batch_first, dropping
+        self.columns, self.rows_each = step.names_after(None if step.calls_user else source.columns), 1
 
     def length(self, context: Context) -> int | None:
         if not (self.count_follows and self.batch_size) or (rows := self.input_length(context)) is None:
@@ -55,7 +49,9 @@ class Batching(Node):
 
 
 class Batch(Batching):
-    def __init__(self, name: str, source: Node, size: BatchSize, drop_remainder: bool, step: Step, **arguments: Any):
+    def __init__(
+        self, name: str, source: Node, size: BatchSize, drop_remainder: bool, step: Collator, **arguments: Any
+    ):
         self.size = size if callable(size) else checks.integer("batch_size", size)
         self.batch_size = None if callable(self.size) else self.size
         self.count_follows = self.batch_size is not None
@@ -125,7 +121,6 @@ def batch(
     if collate_fn is not None:
         call = CallCollate(checks.function("collate_fn", collate_fn), workers)
         node = Batch("batch", source, size, drop_remainder, call, collate_fn=True)
-        node.columns = None
     elif per_batch_map is not None:
         checks.present(wiring.inputs, source.columns)
         step = MapThenStack(checks.function("per_batch_map", per_batch_map), wiring, ragged, workers)

@@ -7,33 +7,19 @@ from typing import Any
 import numpy as np
 
 from pipeflow import checks
-from pipeflow.columns.arrays import Dense
 from pipeflow.columns.base import counting_within, offsets_of, spans
 from pipeflow.columns.chunk import START, Chunk, Position, join
 from pipeflow.columns.memory import Array
 from pipeflow.engine.force import force_columns
 from pipeflow.engine.node import Context, Flow, Node
-from pipeflow.engine.step import Step, Task
+from pipeflow.engine.step import Step
+from pipeflow.engine.task import Task
 from pipeflow.ops.batch import Batching
 from pipeflow.ops.collate import Stack
+from pipeflow.ops.measure import measure_of, with_measure, without_measure
 from pipeflow.randomness.keys import scramble
 
-MEASURE = "\0measure"  # a hidden column, with the integer that rows are arranged by
 _MOST_OPEN_IN_STATE = 64  # with more buckets open, the anchor stays behind so that a saved state stays small
-
-
-def with_measure(chunk: Chunk, values: Array) -> Chunk:
-    return chunk.holding(chunk.columns | {MEASURE: Dense(values.astype(np.int64))})
-
-
-def measure_of(chunk: Chunk) -> Array:
-    column = chunk.columns[MEASURE]
-    assert isinstance(column, Dense)
-    return column.array
-
-
-def without_measure(chunk: Chunk) -> Chunk:
-    return chunk.holding({name: column for name, column in chunk.columns.items() if name != MEASURE})
 
 
 class Measured(Batching):
@@ -95,9 +81,8 @@ class Buckets(Measured):
                 yield batches.anchored(anchor, emitted)
                 emitted += len(batches)
         if len(waiting.numbers) and not self.drops_remainder:
-            yield self._fill(waiting, waiting.rows[0].slice(0, 0), waiting.numbers[:0], flush=True)[0].anchored(
-                anchor, emitted
-            )
+            rest, _ = self._fill(waiting, waiting.rows[0].slice(0, 0), waiting.numbers[:0], flush=True)
+            yield rest.anchored(anchor, emitted)
 
     def _still_waiting(
         self, chunk: Chunk, numbers: Array, until: int, firsts: list[int], opened: dict[int, int]

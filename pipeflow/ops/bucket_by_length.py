@@ -13,8 +13,10 @@ from pipeflow.columns.memory import Array
 from pipeflow.columns.stacking import lengths_along
 from pipeflow.engine.feed import Feed
 from pipeflow.engine.node import Context, Flow, Node
-from pipeflow.engine.step import Step, Task
-from pipeflow.ops.bucket import Buckets, Measured, measure_of, with_measure, without_measure
+from pipeflow.engine.step import Step
+from pipeflow.engine.task import Task
+from pipeflow.ops.bucket import Buckets, Measured
+from pipeflow.ops.measure import measure_of, with_measure, without_measure
 from pipeflow.ops.pad import Pad
 from pipeflow.ops.pad_options import Padding, PadInfo
 from pipeflow.randomness.keys import combine

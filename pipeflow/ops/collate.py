@@ -16,8 +16,8 @@ from pipeflow.columns.jagged import Jagged
 from pipeflow.columns.memory import Array
 from pipeflow.columns.rows import Positional, as_dicts, as_tuples, from_rows
 from pipeflow.columns.stacking import as_lists, collate, lengths_along, pack_along, stack
-from pipeflow.engine.lanes import check_distinct
-from pipeflow.engine.step import Step, Task
+from pipeflow.engine.step import Step
+from pipeflow.engine.task import Task
 from pipeflow.ops.stepwise import name_of
 from pipeflow.ops.wiring import Wiring
 from pipeflow.workers.choice import Place, Workers
@@ -60,18 +60,26 @@ def parse_ragged(ragged: RaggedForms | None) -> dict[str, tuple[str, int]]:
     return forms
 
 
-class Stack(Step):
+class Collator(Step):
     collates = needs_types = True
+    batch_first = True  # every cell that it makes has the rows on axis 0
 
+    def names_after(self, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        """The columns of its batches, if these columns of the rows tell them."""
+        return None
+
+
+class Stack(Collator):
     def __init__(self, label: str, ragged: RaggedForms | None = None, workers: Workers | None = None) -> None:
         self.label, self.ragged, self.place = label, parse_ragged(ragged), workers or Place.ANYWHERE
+        self.batch_first = all(form != "packed" for form, _ in self.ragged.values())
         self.stacks = not (self.ragged or self.calls_user)
 
     def names_after(self, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
         checks.present(self.ragged, names)
         packed = [name for name, (form, _) in self.ragged.items() if form == "packed"]
         result = names and (*names, *(f"{name}_offsets" for name in packed))
-        check_distinct(result or ())
+        checks.distinct(result or ())
         return result
 
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
@@ -128,8 +136,8 @@ class MapThenStack(Stack):
         return task.on_elements(batches, work)
 
 
-class CallCollate(Step):
-    collates = needs_types = calls_user = names_columns = True
+class CallCollate(Collator):
+    calls_user = names_columns = True
 
     def __init__(self, function: Callable[[list[Any]], Any], workers: Workers | None) -> None:
         self.label, self.function = f"batch(collate_fn={name_of(function)})", function

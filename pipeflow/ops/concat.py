@@ -10,7 +10,8 @@ from pipeflow.columns.chunk import START, Chunk
 from pipeflow.columns.memory import Array
 from pipeflow.engine.lanes import Merge, interleave, owed_in_lanes
 from pipeflow.engine.node import Access, Context, Flow, Node
-from pipeflow.engine.step import Owed, Step, Task
+from pipeflow.engine.step import Owed, Step
+from pipeflow.engine.task import Task
 from pipeflow.randomness.keys import combine
 
 

@@ -10,14 +10,17 @@ from pipeflow import checks
 from pipeflow.columns.base import Column, Form
 from pipeflow.columns.chunk import Chunk
 from pipeflow.engine.node import Node
-from pipeflow.ops.map import UserStep, rows_returned
 from pipeflow.ops.stepwise import Sifting, name_of
+from pipeflow.ops.user_step import UserStep, rows_returned
 from pipeflow.workers.choice import Workers
 
 
 class Keep(UserStep):
-    inputs: tuple[str, ...] | None = None
     writes = frozenset()
+
+    def __init__(self, inputs: tuple[str, ...] | None, *call: Any) -> None:
+        super().__init__(*call)
+        self.inputs = inputs
 
     def _read(self, chunk: Chunk) -> list[Column]:
         checks.present(self.inputs, chunk.columns)
@@ -43,6 +46,5 @@ def filter_rows(
 ) -> Node:
     checks.present(inputs, source.columns)
     name = name_of(checks.function("predicate", predicate))
-    step = Keep(f"filter({name})", predicate, workers, batched, python)
-    step.inputs = inputs
+    step = Keep(inputs, f"filter({name})", predicate, workers, batched, python)
     return Sifting("filter", source, step, inputs, function=name, input_columns=inputs)

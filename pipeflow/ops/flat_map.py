@@ -13,7 +13,7 @@ from pipeflow.engine.force import force
 from pipeflow.engine.node import Context, Flow, Graph, Node
 from pipeflow.engine.run import Run
 from pipeflow.engine.sizing import rows_to_pull
-from pipeflow.engine.step import Failure
+from pipeflow.engine.task import Failure
 from pipeflow.ops.memory import InMemory
 from pipeflow.ops.stepwise import name_of
 from pipeflow.randomness.current import Calls

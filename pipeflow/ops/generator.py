@@ -1,84 +1,24 @@
-"""Sources that run a user's code: objects with `__getitem__`, generators and other iterables."""
+"""The stream over a user's generator or other iterable."""
 
 import itertools
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from pipeflow.columns.base import Column
-from pipeflow.columns.build import from_array
 from pipeflow.columns.cells import snapshot
-from pipeflow.columns.chunk import ROW, Chunk, new_ids
+from pipeflow.columns.chunk import Chunk, new_ids
 from pipeflow.columns.collector import Collector
 from pipeflow.columns.mould import Intake
-from pipeflow.columns.rows import default_names, from_rows, names_in, unlike_names
+from pipeflow.columns.rows import from_rows, names_in, unlike_names
 from pipeflow.engine import run as runs
 from pipeflow.engine.node import Context, Flow, Node
 from pipeflow.engine.run import Run
 from pipeflow.engine.sizing import rows_to_pull
-from pipeflow.engine.step import Step, StoppedError, Task
+from pipeflow.engine.task import StoppedError
 from pipeflow.ops.stepwise import name_of
-from pipeflow.ops.table import IndexedSource
 from pipeflow.randomness.current import Calls
-from pipeflow.workers.choice import Place, Workers
-
-NAME = "GeneratorDataset"
-_ONE_ROW_ONLY = "pf.rng() belongs to one row"
-
-
-class Fetch(Step):
-    calls_user = names_columns = True
-
-    def __init__(self, source: Any, names: tuple[str, ...] | None, workers: Workers | None) -> None:
-        self.label, self.source, self.names = f"{NAME}({name_of(source)})", source, names
-        self.place = workers or Place.CALLER
-
-    def apply(self, chunk: Chunk, task: Task) -> Chunk:
-        if tensors := _plain_tensors(self.source):
-            numbers, names = chunk.ids[:, ROW].astype(np.int64), self.names or default_names(len(tensors))
-            if len(names) == len(tensors):
-                return chunk.holding({n: from_array(t).take(numbers) for n, t in zip(names, tensors, strict=True)})
-        if getattr(self.source, "__getitems__", None):
-            done = task.call_on_many(self._fetch_many, chunk, _ONE_ROW_ONLY)
-            if task.failure is None or _ONE_ROW_ONLY not in task.failure.error.args:
-                return done
-            task.failure = None  # such as torch's Subset, around a dataset that draws for each row
-        chunk, rows = task.call_each(self.source.__getitem__, chunk, [chunk.ids[:, ROW].tolist()])
-        return task.on_rows(
-            chunk, lambda part, start: part.holding(from_rows(rows[start : start + part.rows], self.names))
-        )
-
-    def needs_steady_tasks(self) -> bool:
-        return hasattr(self.source, "__getitems__") or super().needs_steady_tasks()
-
-    def _fetch_many(self, chunk: Chunk) -> Chunk:
-        numbers = chunk.ids[:, ROW].tolist()
-        rows = self.source.__getitems__(numbers)
-        if not isinstance(rows, list | tuple) or len(rows) != len(numbers):
-            raise ValueError(f"__getitems__ must return a list with one row for each of its {len(numbers)} indices")
-        return chunk.holding(from_rows(rows, self.names))
-
-
-def _plain_tensors(source: Any) -> Any:
-    """Those of torch's own `TensorDataset`, whose rows can then be gathered at once."""
-    is_one = type(source) is getattr(sys.modules.get("torch.utils.data"), "TensorDataset", None)
-    return source.tensors if is_one and all(tensor.is_cpu and not tensor.is_sparse for tensor in source.tensors) else ()
-
-
-class Fetched(IndexedSource):
-    step: Fetch
-
-    def __init__(self, source: Any, names: tuple[str, ...] | None, workers: Workers | None) -> None:
-        super().__init__(NAME, source=name_of(source))
-        self.columns, self.step = names, Fetch(source, names, workers)
-
-    def identity(self) -> Any:
-        return self.columns, len(self.step.source)
-
-    def reader(self, context: Context) -> tuple[int, Step]:
-        return len(self.step.source), self.step
 
 
 class _OneShot:
@@ -123,7 +63,7 @@ class Generated(Node):
     """It resumes by reading its rows again from the start."""
 
     def __init__(self, source: Any, names: tuple[str, ...] | None) -> None:
-        super().__init__(NAME, source=name_of(source))
+        super().__init__("GeneratorDataset", source=name_of(source))
         self.columns, self._had_rows = names, False
         self.source = _OneShot(source) if isinstance(source, Iterator) and _is_spent_by_use(source) else source
 
@@ -146,7 +86,7 @@ class Generated(Node):
     def _chunks(self, context: Context) -> Iterator[Chunk]:
         run, node_id, salt = context.run, context.id_of(self), context.seed_for(self, context.salt)
         task, source = run.task(), itertools.chain.from_iterable(self._started(run))
-        task.label, task.node_id = f"{NAME}({self.arguments['source']})", node_id
+        task.label, task.node_id = f"{self.name}({self.arguments['source']})", node_id
         calls = Calls(np.array([salt], np.uint64), node_id, (), run.frozen, lasting=True)
         names: list[str] = []
         batch_size = min(context.hints.batch_size, runs.tuning.planned_rows)

@@ -12,7 +12,8 @@ from pipeflow.columns.build import concat
 from pipeflow.columns.chunk import Chunk
 from pipeflow.columns.memory import Array
 from pipeflow.columns.stacking import restack, unstack_all
-from pipeflow.engine.step import Step, StoppedError, Task
+from pipeflow.engine.step import Step
+from pipeflow.engine.task import StoppedError, Task
 from pipeflow.ops.wiring import Wiring
 from pipeflow.randomness.draws import Draws
 from pipeflow.randomness.keys import combine, scramble

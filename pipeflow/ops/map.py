@@ -1,4 +1,4 @@
-"""`map` and `map_rows`: users' functions, row by row or on many rows at once."""
+"""`map` and `map_rows`."""
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -6,62 +6,18 @@ from typing import Any
 
 from pipeflow import checks
 from pipeflow.columns.apart import specimens, transposed
-from pipeflow.columns.base import Column, Form
-from pipeflow.columns.build import from_batch, from_cells
+from pipeflow.columns.build import from_cells
 from pipeflow.columns.cells import normalise
 from pipeflow.columns.chunk import Chunk
 from pipeflow.columns.rows import as_dicts, from_rows, named_column, names_in
 from pipeflow.engine.node import Node
-from pipeflow.engine.step import Step, Task
+from pipeflow.engine.step import Step
 from pipeflow.ops.kernels import Kernels
 from pipeflow.ops.stepwise import Owing, Sifting, name_of
+from pipeflow.ops.user_step import UserStep, rows_returned
 from pipeflow.ops.wiring import Wiring, check_count, replaced_names
 from pipeflow.transforms.base import Transform, flatten
-from pipeflow.workers.choice import Place, Workers
-
-_NO_RNG = "pf.rng() belongs to one row, so a function with batched=True cannot use it; map row by row instead"
-
-
-class UserStep(Step):
-    """What the steps that call a user's function on cells have in common."""
-
-    calls_user = True
-
-    def __init__(
-        self, label: str, function: Any, workers: Workers | None, batched: bool, as_python: bool, skip: bool = False
-    ) -> None:
-        self.label, self.function, self.place = label, function, workers or Place.CALLER
-        self.batched, self.skip = checks.flag("batched", batched), skip
-        self.form = Form.PYTHON if checks.flag("as_python", as_python) else Form.FUNCTION
-
-    def apply(self, chunk: Chunk, task: Task) -> Chunk:
-        if self.batched:
-            return task.call_on_many(self.call_on_many, chunk, _NO_RNG, self.skip)
-        chunk, results = task.call_each(self.function, chunk, self.arguments(chunk), self.skip)
-        return task.on_rows(chunk, lambda part, start: self.store(part, results[start : start + part.rows]), self.skip)
-
-    def needs_steady_tasks(self) -> bool:
-        return self.batched or super().needs_steady_tasks()
-
-    def arguments(self, chunk: Chunk) -> list[Iterable[Any]]:
-        raise NotImplementedError
-
-    def store(self, chunk: Chunk, results: Sequence[Any]) -> Chunk:
-        raise NotImplementedError
-
-    def call_on_many(self, chunk: Chunk) -> Chunk:
-        raise NotImplementedError
-
-    def many(self, column: Column) -> Any:
-        """A copy, so that the rows can be tried again if the function changes them and then fails."""
-        return column.copy().whole(self.form)
-
-
-def rows_returned(value: Any, chunk: Chunk) -> Column:
-    column = from_batch(value)
-    if len(column) != chunk.rows:
-        raise ValueError(f"a function with batched=True got {chunk.rows} rows and returned {len(column)}")
-    return column.copy()
+from pipeflow.workers.choice import Workers
 
 
 class InTurn:
@@ -86,12 +42,10 @@ def _unchanged(cell: Any) -> Any:
 
 
 class MapCells(UserStep):
-    wiring: Wiring
-
-    def wired(self, wiring: Wiring) -> "MapCells":
+    def __init__(self, wiring: Wiring, *call: Any) -> None:
+        super().__init__(*call)
         self.wiring = wiring
         self.writes = self.touches = wiring.touched()
-        return self
 
     def arguments(self, chunk: Chunk) -> list[Iterable[Any]]:
         return [column.each(self.form) for column in self.wiring.read(chunk.columns)]
@@ -179,7 +133,7 @@ def map_cells(
             step = Kernels.of(f"map({names})", run, wiring, workers, source.batched, skip)
         else:
             function = run[0] if len(run) == 1 else InTurn(run, _unchanged if as_python or batched else normalise)
-            step = MapCells(f"map({names})", function, workers, batched, as_python, skip).wired(wiring)
+            step = MapCells(wiring, f"map({names})", function, workers, batched, as_python, skip)
         shown: dict[str, Any] = {"operations": run} if built_in else {"function": names}
         shown |= {"input_columns": inputs, "output_columns": outputs if wiring.last else None}
         node = (Sifting if skip else Owing)("map", node, step, inputs, **shown, **_options(batched, skip))

@@ -9,7 +9,8 @@ from pipeflow.columns.arrays import Dense
 from pipeflow.columns.base import Column
 from pipeflow.columns.chunk import ROW, Chunk
 from pipeflow.engine.node import Context
-from pipeflow.engine.step import Step, Task
+from pipeflow.engine.step import Step
+from pipeflow.engine.task import Task
 from pipeflow.ops.table import IndexedSource, Table
 
 

@@ -16,7 +16,8 @@ from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Nullable, Struct, Tensors
 from pipeflow.columns.objects import Strings
 from pipeflow.engine.node import Node
-from pipeflow.engine.step import Step, Task
+from pipeflow.engine.step import Step
+from pipeflow.engine.task import Task
 from pipeflow.ops.stepwise import Owing, Sifting
 
 
@@ -49,11 +50,8 @@ def filled(name: str, column: Column, value: Any) -> Column:
     if isinstance(column, Ragged):
         return type(column).of(filled(name, column.flat(), value), column.lengths) if scalar else column
     if isinstance(column, Nullable) and isinstance(column.inner, Struct):  # the fields of a null are null
-        return filled(
-            name,
-            column.inner.with_each(lambda child: with_nulls(child.take(np.flatnonzero(column.valid)), column.valid)),
-            value,
-        )
+        valid, present = column.valid, column.inner.take(np.flatnonzero(column.valid))
+        return filled(name, present.with_each(lambda child: with_nulls(child, valid)), value)
     inner = column.inner if isinstance(column, Nullable) else column
     dtype, what = dtype_of(inner), f"the value of fill_null for {name!r}"
     if isinstance(inner, Strings) and not isinstance(value, str | bytes):

@@ -17,8 +17,9 @@ from pipeflow.columns.stacking import lengths_along, unify
 from pipeflow.engine.feed import Feed, remainder
 from pipeflow.engine.force import force
 from pipeflow.engine.node import Context, Flow, Node
-from pipeflow.engine.step import Step, Task
-from pipeflow.ops.bucket import measure_of, with_measure
+from pipeflow.engine.step import Step
+from pipeflow.engine.task import Task
+from pipeflow.ops.measure import measure_of, with_measure
 
 ADDED = ("segment_ids", "position_ids")
 _ROWS_IN_POOL = 256

@@ -15,20 +15,18 @@ from pipeflow.columns.cells import tensor_as_array
 from pipeflow.columns.chunk import Chunk
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Struct, Tensors
-from pipeflow.columns.stacking import blame, collate, lengths_along, stack
-from pipeflow.engine.lanes import check_distinct
-from pipeflow.engine.step import Step, Task
-from pipeflow.ops.collate import sizes_of
+from pipeflow.columns.stacking import collate, lengths_along, stack
+from pipeflow.engine.task import Task
+from pipeflow.errors import blame
+from pipeflow.ops.collate import Collator, sizes_of
 from pipeflow.ops.pad_options import Padding, PadInfo, new_names, parse_pad_info
 from pipeflow.workers.choice import Place, Workers
 
 SHOWN_MASK = "\0mask of "  # starts the name of a column that only `preview` gets
 
 
-class Pad(Step):
+class Pad(Collator):
     """The options hold for the *chosen* columns. All others are padded to the largest row of their batch."""
-
-    collates = needs_types = True
 
     def __init__(
         self,
@@ -46,6 +44,7 @@ class Pad(Step):
         self.multiple = checks.optional_integer("pad_to_multiple_of", options.pad_to_multiple_of) or 1
         self.lengths, self.masks = new_names("lengths", options.lengths), new_names("masks", options.masks)
         self.time_major = checks.flag("time_major", options.time_major)
+        self.batch_first = not self.time_major
         self.named = checks.optional_names("columns", options.columns)
         self.implied = tuple(dict.fromkeys([*bucketed, *self.info]))
         self.labels_are_widths = False
@@ -69,7 +68,7 @@ class Pad(Step):
         if names is None or (True in (self.lengths, self.masks) and not self.named):
             return None  # it depends on which columns turn out to have an axis
         result = (*names, *lengths.values(), *masks.values())
-        check_distinct(result)
+        checks.distinct(result)
         return result
 
     def _choose(self, columns: dict[str, Column]) -> Sequence[str]:
@@ -117,7 +116,7 @@ class Pad(Step):
             if measures[name].padded_any():
                 arrays = padding.masks(*measures[name].measured(), sizes, self.left)
                 added.append((SHOWN_MASK + name, Arrays(arrays, borrowed=False)))
-        check_distinct([*batches, *(name for name, _ in added)])
+        checks.distinct([*batches, *(name for name, _ in added)])
         return batches | dict(added)
 
     def _check_aligned(self, columns: dict[str, Column], chosen: Sequence[str]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pipeflow.columns.chunk import START, Chunk, Position
 from pipeflow.engine.force import force
 from pipeflow.engine.node import Access, Context, Flow, Hints, Node
-from pipeflow.engine.step import StoppedError
+from pipeflow.engine.task import StoppedError
 from pipeflow.workers.choice import Place, Workers
 from pipeflow.workers.threads import start_thread
 

@@ -3,7 +3,8 @@
 from pipeflow import checks
 from pipeflow.columns.chunk import Chunk
 from pipeflow.engine.node import Context, Hints, Node
-from pipeflow.engine.step import Step, Task
+from pipeflow.engine.step import Step
+from pipeflow.engine.task import Task
 from pipeflow.ops.stepwise import Owing
 from pipeflow.ops.wiring import replaced, replaced_names
 

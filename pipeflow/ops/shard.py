@@ -1,6 +1,5 @@
-"""`shard`, and the step that evens out the batches after an early one."""
+"""`shard`."""
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,8 +12,6 @@ from pipeflow.engine.node import Access, Context, Flow, Graph, Hints, Node, drop
 from pipeflow.ops import ranks
 from pipeflow.ops.prefetch import Prefetch
 from pipeflow.ops.spread import OTHER_CHOICES, in_rounds, spread
-from pipeflow.ops.stepwise import reanchored
-from pipeflow.ops.take import limited
 
 LENIENT = "spread, else keep"  # what a source's num_shards means
 
@@ -32,10 +29,9 @@ class Shard(Node):
         """An `implied` shard is one that the user did not write, and that changes nothing on a single rank."""
         if (size is None) != (rank is None):
             raise ValueError("give both num_shards and shard_id, or neither")
-        if size is not None and rank is not None and rank >= size:
-            raise ValueError(f"shard_id must be less than num_shards={size}, not {rank}")
+        self.given = None if size is None else checks.shard_of(size, rank)
+        size, rank = self.given or (None, None)
         super().__init__("shard", source, num_shards=size, shard_id=rank, uneven=uneven)
-        self.given = None if size is None or rank is None else (size, rank)
         self.uneven, self.indexed, self.implied = uneven, source.indexed, implied
 
     def identity(self) -> Any:
@@ -149,57 +145,7 @@ def _dealt(rounds: Iterator[Chunk], size: int, rank: int) -> Iterator[Chunk]:
             yield own.anchored(*own.position, chunk.stride * size)
 
 
-class Level(Node):
-    """Follows the batching of rows that were spread earlier, and gives every rank the same number of batches."""
-
-    count_follows = True
-
-    def __init__(self, batches: Node, shards: list[Shard]) -> None:
-        super().__init__("even out", batches)
-        self.shards = shards
-
-    def _target(self, context: Context) -> int | None:
-        """None leaves the batches as they are."""
-        if context.endless or self.endless or all(shard.size_and_rank(context)[0] == 1 for shard in self.shards):
-            return None
-        first, last = (dataclasses.replace(context, as_rank=rank) for rank in (0, -1))
-        most, fewest = self.input_length(first), self.input_length(last)
-        if most is not None and fewest is not None:
-            if self.drops_remainder:
-                return fewest
-            if most <= (self.input.input_length(last) or 0):
-                return most
-        if any(shard.uneven == "spread" for shard in self.shards) and not context.run.passive:
-            raise ValueError(
-                "rows can be spread before batching only if their number is known, the batches have one size, and "
-                f"every rank has enough; put shard last, or {OTHER_CHOICES}"
-            )
-        return None
-
-    def length(self, context: Context) -> int | None:
-        target = self._target(context)
-        return self.input_length(context) if target is None else target
-
-    def stream(self, context: Context, anchor: Any) -> Flow:
-        target, own = self._target(context), self.input_length(context)
-        if target is not None and own is not None and target < own:
-            position, taken = anchor or (None, 0)
-            flow = self.input_flow(context, position)
-            return Flow(limited(flow.chunks, taken, target), flow.owed)
-        flow, extra = self.input_flow(context, anchor), 0 if target is None or own is None else target - own
-        chunks = (chunk for chunk, _ in spread(flow.chunks, 1, extra, lambda _: extra)) if extra else flow.chunks
-        return Flow(reanchored(chunks), flow.owed)
-
-
-def levelled(batches: Node) -> Node:
-    """A node that batches rows, followed by `Level` if it needs one."""
-    earlier = Graph(batches).nodes if batches.batched == 1 else []
-    shards = [node for node in earlier if isinstance(node, Shard) and node.uneven in ("spread", LENIENT)]
-    return Level(batches, shards) if shards else batches
-
-
 def shard(source: Node, size: Any, rank: Any, uneven: str, implied: bool = False) -> Node:
     if isinstance(source, Prefetch):  # or else every rank would prepare every batch
         return Prefetch(shard(source.input, size, rank, uneven, implied), source.size)
-    size, rank = checks.optional_integer("num_shards", size), checks.optional_integer("shard_id", rank, 0)
     return Shard(source, size, rank, uneven, implied)

@@ -12,7 +12,8 @@ from pipeflow.columns.chunk import PART, PLACE, ROW, Chunk
 from pipeflow.columns.memory import Array
 from pipeflow.engine.memo import Memo
 from pipeflow.engine.node import Context, Hints, Node, length_at_hand
-from pipeflow.engine.step import Step, Task
+from pipeflow.engine.step import Step
+from pipeflow.engine.task import Task
 from pipeflow.ops.sample import Picking
 from pipeflow.ops.scan import scan_column
 from pipeflow.ops.stepwise import Sifting

@@ -130,10 +130,8 @@ class StreamedFiles(FileSource):
     def _blocks(self, share: _Share, offset: Any, wanted: Wanted) -> Iterator[Block]:
         for block in self.format.named_blocks(self.all_pieces()[share.piece], offset, wanted):
             end = block.first_row + block.table.num_rows
-            start, stop = (
-                max(share.start, block.first_row),
-                end if share.rows is None else min(end, share.start + share.rows),
-            )
+            start = max(share.start, block.first_row)
+            stop = end if share.rows is None else min(end, share.start + share.rows)
             if start < stop:
                 yield block._replace(first_row=start, table=block.table.slice(start - block.first_row, stop - start))
             if stop < end:

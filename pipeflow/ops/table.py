@@ -11,7 +11,8 @@ from pipeflow.columns.chunk import ROW, Chunk, new_ids
 from pipeflow.columns.memory import Array
 from pipeflow.engine.memo import Memo
 from pipeflow.engine.node import Access, Context, Node
-from pipeflow.engine.step import Step, Task
+from pipeflow.engine.step import Step
+from pipeflow.engine.task import Task
 from pipeflow.randomness.keys import combine
 from pipeflow.workers.choice import Place
 

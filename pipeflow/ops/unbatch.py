@@ -4,7 +4,8 @@ from pipeflow.columns.base import counting_within
 from pipeflow.columns.chunk import Chunk, derived_ids
 from pipeflow.columns.stacking import unstack_all
 from pipeflow.engine.node import Node
-from pipeflow.engine.step import Step, Task
+from pipeflow.engine.step import Step
+from pipeflow.engine.task import Task
 from pipeflow.ops.stepwise import Sifting
 
 

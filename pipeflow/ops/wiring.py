@@ -8,7 +8,6 @@ from pipeflow import checks
 from pipeflow.columns.base import Column
 from pipeflow.columns.blank import Blank
 from pipeflow.columns.nested import Layout, Struct
-from pipeflow.engine.lanes import check_distinct
 
 T = TypeVar("T")
 
@@ -26,7 +25,7 @@ def replaced(columns: Mapping[str, T], inputs: Sequence[str], outputs: Sequence[
     ]
     result = dict(items)
     if len(result) < len(items):
-        check_distinct([name for name, _ in items])
+        checks.distinct([name for name, _ in items])
     return result
 
 

@@ -4,9 +4,10 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from pipeflow import checks
 from pipeflow.columns.chunk import START, Chunk
 from pipeflow.engine.feed import Feed
-from pipeflow.engine.lanes import Unite, check_distinct, owed_in_lanes, side_by_side
+from pipeflow.engine.lanes import Unite, owed_in_lanes, side_by_side
 from pipeflow.engine.node import Access, Context, Flow, Node
 from pipeflow.errors import PipeflowWarning
 
@@ -19,7 +20,7 @@ class Zip(Node):
     def __init__(self, sources: Sequence[Node]) -> None:
         super().__init__("zip", *sources)
         names = [name for source in sources for name in source.columns or ()]
-        check_distinct(names)
+        checks.distinct(names)
         self.columns = tuple(names) if all(source.columns for source in sources) else None
         self.indexed = all(source.indexed for source in sources)
         self.endless = all(source.endless for source in sources)

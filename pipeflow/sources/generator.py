@@ -10,7 +10,8 @@ from pipeflow.dataset import NEEDS_INDEX, Dataset
 from pipeflow.engine.node import Node
 from pipeflow.ops.batch import Collating
 from pipeflow.ops.collate import CallCollate, Stack
-from pipeflow.ops.generator import Fetched, Generated
+from pipeflow.ops.generator import Generated
+from pipeflow.ops.getitem import Fetched
 from pipeflow.ops.sample import UserSample
 from pipeflow.sources.options import SourceOptions, with_options
 from pipeflow.transforms import TypeCast
@@ -83,6 +84,4 @@ def _in_batches(node: Node, sampler: Any, collate_fn: Any, workers: Workers | No
             "batch_sampler decides the rows, so it cannot be combined with shuffle, sampler or num_samples"
         )
     step = Stack("batch") if collate_fn is None else CallCollate(checks.function("collate_fn", collate_fn), workers)
-    batches = Collating("batch", UserSample(node, sampler, batches=True), step, False)
-    batches.columns = None if collate_fn else node.columns
-    return batches
+    return Collating("batch", UserSample(node, sampler, batches=True), step, False)

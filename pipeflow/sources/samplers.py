@@ -174,10 +174,5 @@ class DistributedSampler(Sampler):
 
     def __init__(self, num_shards: int, shard_id: int, shuffle: bool = True, num_samples: int | None = None) -> None:
         super().__init__(num_samples)
-        self.num_shards, self.shard_id = (
-            checks.integer("num_shards", num_shards),
-            checks.integer("shard_id", shard_id, 0),
-        )
+        self.num_shards, self.shard_id = checks.shard_of(num_shards, shard_id)
         self.shuffle = checks.flag("shuffle", shuffle)
-        if shard_id >= num_shards:
-            raise ValueError(f"shard_id must be less than num_shards={num_shards}, not {shard_id}")

@@ -29,9 +29,8 @@ class Tokenize(Transform):
 
     def __init__(self, tokenizer: Any, *, add_special_tokens: bool = True) -> None:
         self.special = checks.flag("add_special_tokens", add_special_tokens)
-        name = (
-            os.fspath(tokenizer) if isinstance(tokenizer, str | os.PathLike) else getattr(tokenizer, "name_or_path", "")
-        )
+        named = isinstance(tokenizer, str | os.PathLike)
+        name = tokenizer if named else getattr(tokenizer, "name_or_path", "")
         self._arguments = (Path(name).name,), {} if self.special else {"add_special_tokens": False}
         self.tokenizer = _own_copy(tokenizer)
 

@@ -110,11 +110,8 @@ class ToNumber(Transform):
                 raise ValueError(f"{strings[0].as_py()!r:.60} is not exactly a number of type {self.dtype}") from None
         import pyarrow.compute as pc
 
-        halves = (
-            [strings[: len(strings) // 2], strings[len(strings) // 2 :]]
-            if trimmed
-            else [pc.utf8_trim_whitespace(strings)]
-        )
+        middle = len(strings) // 2
+        halves = [strings[:middle], strings[middle:]] if trimmed else [pc.utf8_trim_whitespace(strings)]
         return pa.concat_arrays([self._parse(half, trimmed=True) for half in halves])
 
 

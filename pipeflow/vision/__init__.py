@@ -4,13 +4,13 @@ Each works in `map`, and as a plain callable on one cell.
 """
 
 from pipeflow.vision.color import RandAugment, RandomColorAdjust
+from pipeflow.vision.crops import CenterCrop, Crop, Pad, RandomCrop, RandomResizedCrop, Resize
 from pipeflow.vision.decode import Decode, RandomCropDecodeResize
 from pipeflow.vision.flips import HorizontalFlip, RandomHorizontalFlip, RandomVerticalFlip, VerticalFlip
 from pipeflow.vision.mixing import CutMixBatch, MixUpBatch, RandomErasing
 from pipeflow.vision.pixels import Border, Inter
 from pipeflow.vision.rotation import RandomRotation
 from pipeflow.vision.tensors import HWC2CHW, Normalize, Rescale, ToPIL, ToTensor
-from pipeflow.vision.windows import CenterCrop, Crop, Pad, RandomCrop, RandomResizedCrop, Resize
 
 __all__ = [
     "HWC2CHW", "Border", "CenterCrop", "Crop", "CutMixBatch", "Decode", "HorizontalFlip", "Inter", "MixUpBatch",

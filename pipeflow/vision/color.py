@@ -18,17 +18,14 @@ _LEVELS = np.arange(256, dtype=np.uint8)
 _SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
 
 
-def _call(name: str, *arguments: Any) -> Any:
-    return getattr(require("cv2"), name)(*arguments)
-
-
 def brightness(image: Array, factor: float) -> Any:
-    return _call("convertScaleAbs", image, None, factor)
+    return require("cv2").convertScaleAbs(image, None, factor)
 
 
 def contrast(image: Array, factor: float) -> Any:
-    red, green, blue, _ = _call("mean", image)
-    return _call("addWeighted", image, factor, image, 0, (1 - factor) * (0.299 * red + 0.587 * green + 0.114 * blue))
+    cv2 = require("cv2")
+    red, green, blue, _ = cv2.mean(image)
+    return cv2.addWeighted(image, factor, image, 0, (1 - factor) * (0.299 * red + 0.587 * green + 0.114 * blue))
 
 
 def saturation(image: Array, factor: float) -> Any:
@@ -45,7 +42,8 @@ def hue(image: Array, turn: float) -> Any:
 
 
 def sharpness(image: Array, factor: float) -> Any:
-    return _call("addWeighted", image, factor, _call("filter2D", image, -1, _SMOOTH), 1 - factor, 0)
+    cv2 = require("cv2")
+    return cv2.addWeighted(image, factor, cv2.filter2D(image, -1, _SMOOTH), 1 - factor, 0)
 
 
 def posterize(image: Array, bits: int) -> Any:
@@ -53,7 +51,7 @@ def posterize(image: Array, bits: int) -> Any:
 
 
 def solarize(image: Array, threshold: float) -> Any:
-    return _call("LUT", image, np.where(threshold > _LEVELS, _LEVELS, ~_LEVELS))
+    return require("cv2").LUT(image, np.where(threshold > _LEVELS, _LEVELS, ~_LEVELS))
 
 
 def auto_contrast(image: Array, _: Any) -> Any:
@@ -64,13 +62,13 @@ def auto_contrast(image: Array, _: Any) -> Any:
 
 def equalize(image: Array, _: Any) -> Any:
     """As in Pillow, which the published RandAugment uses. OpenCV's own differs by up to a tenth of the range."""
-    counts = np.array([_call("calcHist", [image], [n], None, [256], [0, 256]).ravel() for n in range(3)], np.int64).T
+    cv2 = require("cv2")
+    counts = np.array([cv2.calcHist([image], [n], None, [256], [0, 256]).ravel() for n in range(3)], np.int64).T
     brightest = counts[255 - np.argmax(counts[::-1] > 0, axis=0), range(3)]
     step = (counts.sum(0) - brightest) // 255
     levels = (counts.cumsum(0) - counts + step // 2) // np.maximum(step, 1)
-    return _call(
-        "LUT", image, np.where(step > 0, np.minimum(levels, 255), _LEVELS[:, None]).astype(np.uint8, order="C")[:, None]
-    )
+    table = np.where(step > 0, np.minimum(levels, 255), _LEVELS[:, None]).astype(np.uint8, order="C")
+    return cv2.LUT(image, table[:, None])
 
 
 def _each_image(column: Column, steps: list[list[tuple[Operation, Any]]]) -> Column:
@@ -144,10 +142,8 @@ class RandAugment(Transform):
         interpolation: Inter | str = Inter.NEAREST,
         fill_value: Fill = 0,
     ) -> None:
-        self.count, top = (
-            checks.integer("num_ops", num_ops, 0),
-            checks.integer("num_magnitude_bins", num_magnitude_bins, 2) - 1,
-        )
+        self.count = checks.integer("num_ops", num_ops, 0)
+        top = checks.integer("num_magnitude_bins", num_magnitude_bins, 2) - 1
         self.strength = checks.number("magnitude", magnitude, 0, top) / top
         self.interpolation, self.fill = interpolation_of("interpolation", interpolation), fill_value
 

@@ -14,9 +14,9 @@ from pipeflow.extras import require
 from pipeflow.randomness.draws import Draws
 from pipeflow.transforms.base import Transform
 from pipeflow.vision.codecs import Encoded
+from pipeflow.vision.crops import RandomResizedCrop, Resize
 from pipeflow.vision.pixels import Inter, Size, resized
 from pipeflow.vision.tensors import ToPIL
-from pipeflow.vision.windows import RandomResizedCrop, Resize
 
 _LARGE = 2**20  # pixels from which halving saves more than the slower resize after it costs
 _SPARE = 1.5  # a reduced decoding keeps this many times the pixels that the resize needs, in each direction
@@ -49,10 +49,9 @@ class Decode(Transform):
         return ToPIL().column(images, draws) if self.to_pil else images
 
     def fuse(self, later: Transform) -> Transform | None:
-        fits = (
-            isinstance(later, Resize | RandomResizedCrop) and not later.kinds and later.interpolation != Inter.NEAREST
-        )
-        return _DecodeResized(later, self.exif) if fits and not self.raw else None
+        if self.raw or not isinstance(later, Resize | RandomResizedCrop):
+            return None
+        return None if later.kinds or later.interpolation == Inter.NEAREST else _DecodeResized(later, self.exif)
 
 
 class _DecodeResized(Transform):
@@ -85,9 +84,7 @@ class _DecodeResized(Transform):
         if pixels.shape[:2] == (image.height, image.width):
             return resized(pixels[None, top : top + height, left : left + width], size[0], size[1], mode)[0]
         # The part's edges now lie between pixels, which only Pillow's resize can follow.
-        down, across = (
-            -side % reduction * flipped for side, flipped in zip((image.height, image.width), image.flips, strict=True)
-        )
+        down, across = -image.height % reduction * image.flips[0], -image.width % reduction * image.flips[1]
         box = np.array([left + across, top + down, left + across + width, top + down + height]) / reduction
         pillow = require("PIL.Image")
         return np.asarray(pillow.fromarray(pixels).resize(size[::-1], pillow.Resampling[mode.name], tuple(box)))

@@ -14,21 +14,17 @@ from pipeflow.extras import require
 from pipeflow.randomness.draws import Draws
 from pipeflow.transforms.base import Transform
 from pipeflow.transforms.kernel_tools import cell_arrays, on_stacks
+from pipeflow.vision.crops import random_sizes
 from pipeflow.vision.pixels import Fill, as_dtype, channels_first, interval
-from pipeflow.vision.windows import random_sizes
 
 
 def _channels_last(stack: Array) -> Array:
     """A view of a stack of HW, HWC or CHW images."""
     if stack.ndim not in (3, 4):
         raise ValueError(f"expected images with two or three axes, not of shape {stack.shape[1:]}")
-    return (
-        stack[..., None]
-        if stack.ndim == 3
-        else stack.transpose(0, 2, 3, 1)
-        if channels_first(stack.shape[1:])
-        else stack
-    )
+    if stack.ndim == 3:
+        return stack[..., None]
+    return stack.transpose(0, 2, 3, 1) if channels_first(stack.shape[1:]) else stack
 
 
 class RandomErasing(Transform):
@@ -56,11 +52,8 @@ class RandomErasing(Transform):
     def column(self, column: Column, draws: Draws) -> Column:
         heights, widths = np.array([_channels_last(cell[None]).shape[1:3] for cell in cell_arrays(column)]).T
         tall, wide, fits = random_sizes(heights, widths, self.scale, self.ratio, self.attempts, draws)
-        top, left, erased = (
-            draws.below(heights - tall + 1),
-            draws.below(widths - wide + 1),
-            fits & draws.chance(self.prob),
-        )
+        top, left = draws.below(heights - tall + 1), draws.below(widths - wide + 1)
+        erased = fits & draws.chance(self.prob)
         plans = np.stack([np.arange(len(top)), top, top + tall, left, left + wide], 1)
 
         def erase(stack: Array, rows: slice) -> Array:
@@ -68,11 +61,8 @@ class RandomErasing(Transform):
             view = _channels_last(result)
             for row, y0, y1, x0, x1 in plans[rows][erased[rows]].tolist():
                 part = view[row - (rows.start or 0), y0:y1, x0:x1]
-                part[:] = (
-                    _noise(draws.generator(row), part)
-                    if isinstance(self.value, str)
-                    else np.full(part.shape[1:], self.value)
-                )
+                noisy = isinstance(self.value, str)
+                part[:] = _noise(draws.generator(row), part) if noisy else np.full(part.shape[1:], self.value)
             return result
 
         return on_stacks(column, erase)
@@ -148,10 +138,8 @@ class CutMixBatch(_BatchMixer):
         source, target = _channels_last(images), _channels_last(result)
         size = np.array(source.shape[1:3])
         sides = np.sqrt(1 - generator.beta(self.alpha, self.alpha, count)) * (generator.random(count) < self.prob)
-        middles, halves = (
-            generator.integers(size, size=(count, 2)),
-            (sides[:, None] * size / 2).round().astype(np.int64),
-        )
+        middles = generator.integers(size, size=(count, 2))
+        halves = (sides[:, None] * size / 2).round().astype(np.int64)
         starts, stops = np.maximum(middles - halves, 0), np.minimum(middles + halves, size)
         for row, ((y0, x0), (y1, x1)) in enumerate(zip(starts.tolist(), stops.tolist(), strict=True)):
             target[row, y0:y1, x0:x1] = source[partners[row], y0:y1, x0:x1]

@@ -41,13 +41,8 @@ class _Pointwise(Transform):
         )
 
     def _suits_table(self, stack: Array) -> bool:
-        return (
-            stack.dtype == np.uint8
-            and stack.ndim == 4
-            and stack.shape[3] <= 4
-            and stack.size > 0
-            and not self.reads_chw
-        )
+        images = stack.ndim == 4 and stack.shape[3] <= 4 and not self.reads_chw
+        return images and stack.dtype == np.uint8 and stack.size > 0
 
     def _looked_up(self, stack: Array) -> Array:
         cv2, (count, height, width, channels) = require("cv2"), stack.shape
@@ -57,10 +52,8 @@ class _Pointwise(Transform):
         if not self.transposes:
             result = memory.empty(stack.shape, table.dtype)
             alike = bool((table == table[..., :1]).all())  # one table for all channels is faster
-            shape, tables = (
-                (-1, width * channels) if alike else (-1, width, channels),
-                table[..., :1] if alike else table,
-            )
+            shape = (-1, width * channels) if alike else (-1, width, channels)
+            tables = table[..., :1] if alike else table
             cv2.LUT(stack.reshape(shape), np.ascontiguousarray(tables), result.reshape(shape))
             return result
         result, tables = memory.empty((count, channels, height, width), table.dtype), np.ascontiguousarray(table)

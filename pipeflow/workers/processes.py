@@ -186,7 +186,10 @@ class _Driver:
                 self._finish().set_exception(WorkerDiedError(f"a worker process {job.deaths[-1]}, for the second time"))
             return
         result, error = pickling.loads(*reply)
-        self._finish().set_result(result) if error is None else self._finish().set_exception(error)
+        if error is None:
+            self._finish().set_result(result)
+        else:
+            self._finish().set_exception(error)
 
     def _finish(self) -> Job:
         self.finished += 1

@@ -13,7 +13,7 @@ from pipeflow.columns.base import Form
 from pipeflow.columns.build import from_cells
 from pipeflow.columns.collector import Collector
 from pipeflow.columns.mould import Intake
-from pipeflow.engine.step import Switch
+from pipeflow.engine.task import Switch
 
 Pair = collections.namedtuple("Pair", ["left", "right"])
 LEAVES = [
