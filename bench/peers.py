@@ -1,5 +1,6 @@
 """The other systems: their environments, and what all their workloads share."""
 
+import itertools
 import subprocess
 import sys
 import venv
@@ -11,9 +12,9 @@ WORK = Path(__file__).parent / ".work"
 
 # DataLoader needs no environment of its own.
 PACKAGES = {
-    "tfdata": ["tensorflow-cpu"],
+    "tfdata": ["tensorflow-cpu", "pyarrow"],
     "datasets": ["datasets", "pillow", "tokenizers"],
-    "mindspore": ["mindspore", "numpy<2", "tokenizers"],
+    "mindspore": ["mindspore", "numpy<2", "pyarrow<22", "tokenizers"],
     "grain": ["grain", "pillow", "pyarrow", "tokenizers"],
 }
 SYSTEMS = ["pipeflow", "dataloader", *PACKAGES]
@@ -76,6 +77,28 @@ def from_tfdata(data):
     return lambda: data
 
 
+def tfdata_over(source, size, types):
+    """Shuffled batches of a Python source, each made by one call."""
+    import tensorflow as tf
+
+    def read(indices):
+        return stack_rows([source[index] for index in indices.tolist()])
+
+    indices = tf.data.Dataset.range(len(source)).shuffle(len(source)).batch(size)
+    return from_tfdata(indices.map(lambda chosen: tf.numpy_function(read, [chosen], types), tf.data.AUTOTUNE))
+
+
+def datasets_over(source, size, collate):
+    """Shuffled batches of a Python source, by a transform of their row numbers."""
+    import datasets
+
+    def read(batch):
+        return {"row": [source[index] for index in batch["index"]]}
+
+    data = datasets.Dataset.from_dict({"index": np.arange(len(source))}).with_transform(read)
+    return from_datasets(data, size, lambda batch: collate(batch["row"]))
+
+
 def from_mindspore(data):
     iterator = data.create_tuple_iterator(output_numpy=True)
     return lambda: iterator
@@ -104,6 +127,25 @@ def from_grain(source, size, workers, collate=None):
     data = data.to_iter_dataset(grain.ReadOptions(num_threads=0))
     batches = iter(data.mp_prefetch(grain.MultiprocessingOptions(workers)) if workers else data)
     return lambda: (next(batches) for _ in range(-(-len(source) // size)))
+
+
+def stack_rows(rows):
+    return tuple(map(np.array, zip(*rows, strict=True)))
+
+
+def list_rows(rows):
+    return tuple(map(list, zip(*rows, strict=True)))
+
+
+def in_lists(epoch, size):
+    """Unpadded batches from a peer that has none."""
+
+    def batches():
+        rows = iter(epoch())
+        while batch := list(itertools.islice(rows, size)):
+            yield list_rows(batch)
+
+    return batches
 
 
 def pad_rows(rows):

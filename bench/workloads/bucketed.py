@@ -67,3 +67,15 @@ def mindspore(folder):
     return peers.from_mindspore(
         data.bucket_batch_by_length(["tokens"], BOUNDARIES, SIZES, pad_info={"tokens": (None, 0)})
     )
+
+
+def grain(folder):
+    import grain
+
+    rows, sampler = as_rows(folder), BucketSampler()
+
+    def epoch():
+        batches = grain.MapDataset.source(list(sampler)).map(lambda batch: peers.pad_rows([rows[i] for i in batch]))
+        return batches.to_iter_dataset(grain.ReadOptions(num_threads=0))
+
+    return epoch

@@ -28,26 +28,30 @@ def pipeflow(folder):
     return peers.from_pipeflow(chain(folder))
 
 
-def dataloader(folder):
-    def rows_of(path):
-        with open(path) as lines:
-            next(lines)
-            for line in lines:
-                number, *values = line.split(",")
-                yield int(number), np.array(list(map(float, values)), np.float32)
+def parse(line):
+    number, *values = line.split(",")
+    return int(number), np.array(list(map(float, values)), np.float32)
 
+
+def rows_of(path):
+    with open(path) as lines:
+        next(lines)
+        yield from map(parse, lines)
+
+
+def dataloader(folder):
     return peers.from_torch(streamed_rows([folder / "table.csv"], rows_of), 0, batch_size=BATCH)
 
 
 def tfdata(folder):
     import tensorflow as tf
 
-    def parse(lines):
+    def parse_batch(lines):
         numbers, *values = tf.io.decode_csv(lines, [0] + [0.0] * 12)
         return numbers, tf.stack(values, 1)
 
     lines = tf.data.TextLineDataset(str(folder / "table.csv")).skip(1).shuffle(BUFFER)
-    return peers.from_tfdata(lines.batch(BATCH).map(parse, tf.data.AUTOTUNE))
+    return peers.from_tfdata(lines.batch(BATCH).map(parse_batch, tf.data.AUTOTUNE))
 
 
 def datasets(folder):
@@ -67,3 +71,9 @@ def mindspore(folder):
     )
     epoch = peers.from_mindspore(data.shuffle(BUFFER).batch(BATCH))
     return lambda: ((numbers, np.stack(values, 1)) for numbers, *values in epoch())
+
+
+def grain(folder):
+    """It has no reader of text, so it shuffles the lines in memory."""
+    lines = (folder / "table.csv").read_text().splitlines()[1:]
+    return peers.from_grain(peers.Rows(len(lines), lambda index: parse(lines[index])), BATCH, 0)

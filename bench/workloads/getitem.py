@@ -25,3 +25,11 @@ def mindspore(folder, workers):
 
     data = ds.GeneratorDataset(as_rows(folder), ["id", "x"], shuffle=True, num_parallel_workers=workers)
     return peers.from_mindspore(data.batch(BATCH))
+
+
+def tfdata(folder):
+    return peers.tfdata_over(as_rows(folder), BATCH, ["int64", "float32"])
+
+
+def datasets(folder):
+    return peers.datasets_over(as_rows(folder), BATCH, peers.stack_rows)

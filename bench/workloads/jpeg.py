@@ -92,3 +92,7 @@ def mindspore(folder, batch=BATCH):
 @tried_with(workers=[0, 2])
 def grain(folder, workers, batch=BATCH):
     return peers.from_grain(as_rows(folder), batch, workers)
+
+
+def datasets(folder, batch=BATCH):
+    return peers.datasets_over(as_rows(folder), batch, peers.stack_rows)

@@ -53,14 +53,20 @@ def streamed_rows(paths, rows_of):
     return Stream()
 
 
+def record_batches(path):
+    import pyarrow.parquet as pq
+
+    return pq.ParquetFile(path).iter_batches(4096)
+
+
+def rows_of(path):
+    for batch in record_batches(path):
+        yield from zip(batch["id"].to_pylist(), batch["tokens"].to_numpy(zero_copy_only=False), strict=True)
+
+
 @tried_with(workers=[0, 2])
 def dataloader(folder, workers):
-    import pyarrow.parquet as pq
     import torch
-
-    def rows_of(path):
-        for batch in pq.ParquetFile(path).iter_batches(4096):
-            yield from zip(batch["id"].to_pylist(), batch["tokens"].to_numpy(zero_copy_only=False), strict=True)
 
     def collate(rows):
         return tuple(map(torch.from_numpy, peers.pad_rows(rows)))
@@ -84,3 +90,30 @@ def grain(folder):
     rows = grain.experimental.WindowShuffleIterDataset(rows, window_size=BUFFER, seed=0)
     data = rows.batch(BATCH, batch_fn=lambda rows: peers.pad_rows([(row["id"], row["tokens"]) for row in rows]))
     return lambda: data
+
+
+def tfdata(folder):
+    """Neither it nor MindSpore reads Parquet, so Arrow does."""
+    import tensorflow as tf
+
+    def blocks():
+        for path in sorted(folder.glob("*.parquet")):
+            for batch in record_batches(path):
+                tokens = batch["tokens"]
+                yield batch["id"].to_numpy(), tokens.flatten().to_numpy(), tokens.value_lengths().to_numpy()
+
+    signature = tuple(tf.TensorSpec([None], dtype) for dtype in (tf.int64, tf.int32, tf.int32))
+    data = tf.data.Dataset.from_generator(blocks, output_signature=signature)
+    data = data.map(lambda ids, values, sizes: (ids, tf.RaggedTensor.from_row_lengths(values, sizes))).unbatch()
+    data = data.map(lambda number, tokens: (number, tokens))  # it turns rows of a ragged tensor into plain ones
+    return peers.from_tfdata(data.shuffle(BUFFER).padded_batch(BATCH))
+
+
+def mindspore(folder):
+    import mindspore.dataset as ds
+
+    def rows():
+        return (row for path in sorted(folder.glob("*.parquet")) for row in rows_of(path))
+
+    data = ds.GeneratorDataset(rows, ["id", "tokens"], shuffle=False).shuffle(BUFFER)
+    return peers.from_mindspore(data.padded_batch(BATCH, pad_info={"tokens": (None, 0)}))

@@ -1,6 +1,5 @@
 """A pure-Python function of about 45 µs a row, on 2 processes; batch 128."""
 
-import numpy as np
 
 from bench import peers
 from bench.peers import Rows
@@ -42,4 +41,13 @@ def mindspore(folder):
 
 
 def grain(folder):
-    return peers.from_grain(Rows(COUNT, row), BATCH, 2, lambda rows: tuple(np.array(rows).T))
+    return peers.from_grain(Rows(COUNT, row), BATCH, 2, peers.stack_rows)
+
+
+def tfdata(folder):
+    """It has no worker processes, and neither has `datasets` for a transform on the fly."""
+    return peers.tfdata_over(Rows(COUNT, row), BATCH, ["int64", "int64"])
+
+
+def datasets(folder):
+    return peers.datasets_over(Rows(COUNT, row), BATCH, peers.stack_rows)

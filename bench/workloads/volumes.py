@@ -1,4 +1,7 @@
-"""Rows of (50, 128, T) float32, 5 to 14 MB, from 2 processes; unpadded batch 4."""
+"""Rows of (50, 128, T) float32, 5 to 14 MB, from 2 processes; unpadded batch 4.
+
+It times the trip between processes, so tf.data and datasets, which have no worker processes, take no part.
+"""
 
 import numpy as np
 
@@ -33,4 +36,11 @@ def dataloader(folder):
 
 
 def grain(folder):
-    return peers.from_grain(Rows(COUNT, row), BATCH, 2, lambda rows: tuple(map(list, zip(*rows, strict=True))))
+    return peers.from_grain(Rows(COUNT, row), BATCH, 2, peers.list_rows)
+
+
+def mindspore(folder):
+    import mindspore.dataset as ds
+
+    data = ds.GeneratorDataset(Rows(COUNT, row), ["id", "volume"], shuffle=True, num_parallel_workers=2)
+    return peers.in_lists(peers.from_mindspore(data), BATCH)
