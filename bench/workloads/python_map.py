@@ -1,6 +1,5 @@
 """A pure-Python function of about 45 µs a row, on 2 processes; batch 128."""
 
-
 from bench import peers
 from bench.peers import Rows
 

@@ -121,13 +121,6 @@ class Ragged(Column):
             values = Dense(text)
         return values.runs(offsets_of(self.lengths).tolist(), form)
 
-    def runs(self, bounds: list[int], form: Form) -> Iterable[Any]:
-        if form is not Form.TORCH or not isinstance(self.values, Dense) or self.values.array.dtype.kind not in NUMERIC:
-            return super().runs(bounds, form)
-        lengths, tensors = self.lengths.tolist(), self.flat().runs(offsets_of(self.lengths)[bounds].tolist(), form)
-        # Splitting a tensor takes two thirds of the time of making one for each row.
-        return (list(tensor.split_with_sizes(own)) for tensor, own in zip(tensors, cut(lengths, bounds), strict=True))
-
     def row_bytes(self) -> Array:
         if isinstance(self.values, Dense):
             return self.lengths * self.values.array[:1].nbytes
@@ -173,6 +166,12 @@ class Batches(Ragged):
 
     def each(self, form: Form) -> Iterable[Any]:
         return self.flat().runs(offsets_of(self.lengths).tolist(), form)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
+        if len({isinstance(part.values, Dense) for part in parts}) > 1:  # a tensor would turn into a list
+            return None
+        return super().join(parts, concat)
 
     def objects_each(self) -> float:
         rows = int(self.lengths[0])

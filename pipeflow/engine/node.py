@@ -48,6 +48,10 @@ class Hints(NamedTuple):
     batch_size: int = 1  # chunks of whole batches need no joining
     stacks: bool = False  # the step that collates them does
 
+    def unbatched(self) -> "Hints":
+        """For a node that runs earlier steps itself, so that no batch of their inputs need ever be held."""
+        return self._replace(batch_size=1, stacks=False)
+
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Context:

@@ -20,6 +20,7 @@ from pipeflow.formats.csv_types import TEXT, Converter, Kind, UnfitError, parse_
 from pipeflow.formats.files import FileFormatError, naming
 
 _DEFAULT_KINDS = {int: pa.int32(), float: pa.float32(), str: TEXT}
+_NO_ROW = re.compile(rb'\xef\xbb\xbf|"?sep=|[,;|\t ]*[\r\n]')  # at the start of a file, where it is passed over
 _TOTAL = r"(?i)\s*(grand )?(totals?|sum):?\s*"
 
 
@@ -71,7 +72,7 @@ class Csv(Format):
         if header and len(header.names) > 1:
             top = b"".join(texts[0].splitlines(keepends=True)[: header.line - 1])
             bodies = [text[len(top) :] for text in texts if text.startswith(top)]
-            if len(bodies) == len(texts) and (top or self.delimiter):
+            if len(bodies) == len(texts) and (top or self.delimiter) and not any(map(_NO_ROW.match, bodies)):
                 table, counts = _split(b"".join(bodies), header), [len(body.splitlines()) for body in bodies]
                 if len(table) == sum(counts):
                     return table, counts
@@ -105,19 +106,20 @@ class Csv(Format):
             if kind != TEXT or len(text) < 3:
                 return kind
             keep = f"column_types={{{name!r}: str}} keeps it as text"
-            if _only_words(sample[0].table[:1]) and self._is_typed(name, text[1:]):
+            if _only_words(sample[0].table[:1]) and self._is_typed_but_for(name, text, text[0]):
                 raise ValueError(
-                    f"column {name!r} has the text {text[0].as_py()!r} in its first row only, like a header. "
+                    f"column {name!r} has the text {text[0].as_py()!r} in its first row, like a header. "
                     f"{SKIP_ROWS}, and if the header has two lines, give column_names too; {keep}"
                 )
-            if re.fullmatch(_TOTAL, text[-1].as_py()) and self._is_typed(name, text[:-1]):
+            if re.fullmatch(_TOTAL, text[-1].as_py()) and self._is_typed_but_for(name, text, text[-1]):
                 raise ValueError(
                     f"column {name!r} ends in {text[-1].as_py()!r}, like a row of sums; remove that row, or {keep}"
                 )
         return kind
 
-    def _is_typed(self, name: str, text: pa.Array) -> bool:
-        return self.converter.infer(name, text)[0] not in (TEXT, None)
+    def _is_typed_but_for(self, name: str, text: pa.Array, odd: pa.Scalar) -> bool:
+        """Each file may have the odd value once."""
+        return self.converter.infer(name, text.filter(pc.not_equal(text, odd)))[0] not in (TEXT, None)
 
     def _convert(self, block: Block, name: str, kind: Kind | None, asked: bool) -> pa.Array:
         text = block.table[name].combine_chunks()

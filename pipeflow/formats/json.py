@@ -2,6 +2,7 @@
 
 import bisect
 import json
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -58,7 +59,7 @@ class Json(Format):
         data, edges = b"".join(texts), np.cumsum(list(map(len, texts)))
         starts, ends = _find_records(data)
         (table, opened), before = _parse(data, starts, ends), starts.searchsorted(edges)
-        closed = all(text.lstrip().startswith(b"[") == text.rstrip().endswith(b"]") for text in texts)
+        closed = all(text.count(b"[", 0, text.find(b"{")) == text.count(b"]", text.rfind(b"}")) for text in texts)
         if table is None or opened or not closed or (before != ends.searchsorted(edges, "right")).any():
             raise ValueError("a file is cut off, or none has a record")
         return table, np.diff(before, prepend=0).tolist()
@@ -147,7 +148,7 @@ def _read(text: Array, schema: pa.Schema | None) -> pa.Table:
 
 
 def _read_in_python(text: Array) -> pa.Table:
-    decoder, written, rows, at = json.JSONDecoder(), text.tobytes().decode(), [], 0
+    decoder, written, rows, at = json.JSONDecoder(parse_float=_finite), text.tobytes().decode(), [], 0
     try:
         while (at := written.find("{", at)) >= 0:
             row, at = decoder.raw_decode(written, at)
@@ -155,6 +156,12 @@ def _read_in_python(text: Array) -> pa.Table:
         return pa.Table.from_struct_array(pa.array(rows))
     except (ValueError, TypeError, OverflowError) as error:
         raise pa.ArrowInvalid(getattr(error, "msg", str(error))) from None
+
+
+def _finite(written: str) -> float:
+    if math.isinf(value := float(written)):
+        raise ValueError(f"the number {written} is too large for float64")
+    return value
 
 
 class _ExactTypes:

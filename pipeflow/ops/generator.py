@@ -13,6 +13,7 @@ from pipeflow.columns.collector import Collector
 from pipeflow.columns.mould import Intake
 from pipeflow.columns.rows import from_rows, names_in, unlike_names
 from pipeflow.engine import run as runs
+from pipeflow.engine.execute import Examples, settle_blanks
 from pipeflow.engine.node import Context, Flow, Node
 from pipeflow.engine.run import Run
 from pipeflow.engine.sizing import rows_to_pull
@@ -89,6 +90,7 @@ class Generated(Node):
         task.label, task.node_id = f"{self.name}({self.arguments['source']})", node_id
         calls = Calls(np.array([salt], np.uint64), node_id, (), run.frozen, lasting=True)
         names: list[str] = []
+        examples: Examples = {}
         batch_size = min(context.hints.batch_size, runs.tuning.planned_rows)
         done, size = 0, batch_size
         while True:
@@ -105,7 +107,7 @@ class Generated(Node):
             chunk = task.on_elements(Chunk({}, ids[: len(rows)], (None, done)), self._converter(rows, names))
             if len(chunk):
                 self._had_rows = True
-                yield chunk
+                yield settle_blanks(chunk, examples, 0)
             if task.failure:
                 raise run.explain(task.failure)
             done += len(rows)

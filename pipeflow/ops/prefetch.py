@@ -22,7 +22,7 @@ class Prefetch(Node):
         self._thread = Workers(1, processes=False)
 
     def demand(self, context: Context) -> Hints:
-        return context.hints
+        return context.hints.unbatched()
 
     def pieces(self) -> int:
         return self.input.pieces()

@@ -51,6 +51,9 @@ class Owing(StepNode):
 class Sifting(StepNode):
     """Its step drops or multiplies elements, so it runs before later operators count them."""
 
+    def demand(self, context: Context) -> Hints:
+        return super().demand(context).unbatched()
+
     def stream(self, context: Context, anchor: Any) -> Flow:
         flow = force_columns(self.input_flow(context, anchor), context.run, self.reads, context.owe(self, self.step))
         return Flow(reanchored(flow.chunks), flow.owed)

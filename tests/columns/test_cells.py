@@ -165,3 +165,21 @@ def test_odd_arrays_as_sources():
     assert values(pf.NumpySlicesDataset({"x": np.ma.array([1, 2], mask=[0, 1])})) == [1, None]
     assert values(pf.NumpySlicesDataset(np.array([(1, "a")], [("x", "i2"), ("y", "U1")])), "y") == ["a"]
     assert values(pf.NumpySlicesDataset({"x": np.array([["a", "b"]])}).batch(1)) == [[["a", "b"]]]
+
+
+@pytest.mark.parametrize("odd", [[{"a": 1}], [[1], [2, 3]]])
+def test_an_odd_cell_changes_no_other_batch(odd):
+    data = pf.RangeDataset(260).map(lambda i: odd if i == 230 else [1, 2]).batch(50)
+    assert [torch.is_tensor(batch["index"]) for batch in data] == [True] * 4 + [False, True]
+
+
+def test_a_generator_s_empty_lists_take_the_type_of_earlier_rows_without_any_step():
+    data = pf.GeneratorDataset(lambda: ([1] if number == 3 else [] for number in range(2000)), "x")
+    assert {row["x"].dtype for row in list(data)[3:]} == {torch.int64}
+
+
+def test_the_tensors_of_a_list_are_independent_for_autograd():
+    (batch,) = pf.NumpySlicesDataset({"x": [[1.0], [1.0, 1.0]]}).batch(2, ragged={"x": "list"})
+    weight = torch.ones(1, requires_grad=True)
+    sum((weight * row.mul_(2)).sum() for row in batch["x"]).backward()
+    assert weight.grad == 6

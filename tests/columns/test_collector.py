@@ -151,3 +151,19 @@ def test_draws_and_skipped_rows_stay_with_their_rows():
         kept = values(data.map(fussy, on_error="skip"), "index", seed=1)
     assert kept == [row for row in values(data.map(draw), "index", seed=1) if row["index"] % 50]
     assert len(set(flat(row["draw"] for row in kept))) == 2 * len(kept)
+
+
+@pytest.mark.parametrize("step", [lambda data: data.filter(lambda _: True), lambda data: data.prefetch(1)])
+def test_large_rows_are_reduced_before_a_batch_of_them_is_held(step):
+    made, reduced, most = [], [], 0
+
+    def large():
+        nonlocal most
+        for _ in range(64):
+            made.append(None)
+            most = max(most, len(made) - len(reduced))
+            yield np.ones(2**17)
+
+    data = pf.GeneratorDataset(large, "x").map(lambda x: reduced.append(None) or x.sum())
+    assert values(step(data).batch(64)) == [[2**17] * 64]
+    assert most <= 2

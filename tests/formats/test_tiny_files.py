@@ -17,7 +17,16 @@ from pipeflow.ops import files as file_ops
 CONTENTS = {
     pf.TextFileDataset: ["a\nb\n", "c", "", "\n\nd\r\n\r\n", "e\rf\r", "\ufeffg\n", "é\n", "h\0i", b"\xff\n", b"\0j"],
     pf.CSVDataset: [
-        *("a,b\n1,x\n2,y\n", "a,b\n3,z", "a,b\n", "", "\ufeffa,b\r\n4,w\r\n", "b,a\nv,5\n", "a;b\n6;u\n"),
+        *(
+            "a,b\n1,x\n2,y\n",
+            "a,b\n3,z",
+            "a,b\n",
+            "a,b\n\ufeff3,y\n",
+            "",
+            "\ufeffa,b\r\n4,w\r\n",
+            "b,a\nv,5\n",
+            "a;b\n6;u\n",
+        ),
         *(
             'a,b\n7,"s\nt"\n',
             "a,b\n\n8,r\n,\n",
@@ -30,7 +39,7 @@ CONTENTS = {
     ],
     pf.JSONDataset: [
         *('{"a": 1}\n{"a": 2}\n', '{"a": 3}', "", "[]", '[{"a": 4},\n {"a": 5}]', '\ufeff{"a": 6}\r\n'),
-        *('[{"a": 7}', '{"a": 8}]', '{"a": ', "9}", '{"a": "x', '{"a": "y"}', "1\n"),
+        *('[{"a": 7}', '{"a": 8}]', '{"a": ', "9}", '[{"a": 1}]]', '[[{"a": 2}]', '{"a": "x', '{"a": "y"}', "1\n"),
     ],
 }
 
@@ -72,6 +81,28 @@ def test_an_unfit_value_names_its_own_file(tmp_path, streaming):
         (tmp_path / f"{number:02}.csv").write_text(f"a,b\n1,2\n{'x' if number == 33 else 3},4\n")
     with raises(ValueError, "33.csv", "line 3"):
         rows(pf.CSVDataset(tmp_path, column_types={"a": int}, streaming=streaming))
+
+
+@pytest.mark.parametrize("start", ["sep=,\n", ";,|\n", "\n"])
+def test_what_precedes_the_rows_of_a_later_file_is_no_row(tmp_path, start):
+    (tmp_path / "a").write_text("1,2\n")
+    (tmp_path / "b").write_text(f"{start}3,4\n")
+    assert rows(pf.CSVDataset(tmp_path, ",", column_names=["a", "b"])) == [{"a": 1, "b": 2}, {"a": 3, "b": 4}]
+
+
+@pytest.mark.parametrize(("text", "word"), [("a,b\n1,2\n3,4\nTotal,6\n", "sums"), ("a,b\nkg,m\n1,2\n3,4\n", "header")])
+def test_a_row_that_is_no_data_is_noticed_when_every_file_has_it(tmp_path, text, word):
+    for name in "abc":
+        (tmp_path / name).write_text(text)
+    with raises(ValueError, word):
+        rows(pf.CSVDataset(tmp_path))
+
+
+def test_a_nan_in_one_file_lets_no_number_overflow_in_another(tmp_path):
+    (tmp_path / "a.json").write_text('{"v": NaN}')
+    (tmp_path / "b.json").write_text('{"v": 1e400}')
+    with raises(ValueError, "b.json"):
+        rows(pf.JSONDataset(tmp_path))
 
 
 def test_a_file_that_has_grown_is_read_whole(tmp_path):
