@@ -1,6 +1,7 @@
 """Cost as the work grows. Every figure comes from a process of its own: python -m bench.growth CASE [ARGUMENT...]."""
 
 import gc
+import importlib
 import itertools
 import json
 import statistics
@@ -61,17 +62,13 @@ def stream(name, scale):
 
 
 def in_memory(name, scale):
-    import numpy as np
-
-    import pipeflow as pf
-    from bench import inputs
-
-    count = (1_000_000 if name == "arrays" else 500_000) * int(scale)
-    if name == "arrays":
-        return {"ns a row": 1e9 / rate(pf.NumpySlicesDataset(np.ones((count, 32), np.float32)).shuffle().batch(256))}
-    sizes = inputs.lengths(count, 20)
-    tokens = np.split(np.ones(sizes.sum(), np.int64), np.cumsum(sizes)[:-1])
-    return {"ns a row": 1e9 / rate(pf.NumpySlicesDataset({"tokens": tokens}).shuffle().padded_batch(256))}
+    """The workload of this name, with more rows."""
+    workload, folder = importlib.import_module(f"bench.workloads.{name}"), WORK / "inputs" / f"{name}-x{scale}"
+    sys.modules[workload.prepare.__module__].COUNT *= int(scale)
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        workload.prepare(folder)
+    return {"ns a row": 1e9 / rows_per_second(workload.pipeflow(folder))}
 
 
 def resume(name):
@@ -212,11 +209,12 @@ def stats_cost():
     return {"share": statistics.median(epoch() / epoch_uncounted() for _ in range(60)) - 1}
 
 
+IN_MEMORY = ["arrays", "getitem", "padded", "bucketed", "click_log", "small_images", "python_map"]
 CASES = [
     *(("first_batch", rows) for rows in ("1e8", "1e12")),
     ("start_up",),
     *(("stream", name, scale) for name in ("parquet", "csv") for scale in (1, 10)),
-    *(("in_memory", name, scale) for name in ("arrays", "padded") for scale in (1, 10)),
+    *(("in_memory", name, scale) for name in IN_MEMORY for scale in (1, 10)),
     *(("resume", name) for name in ("indexed", "parquet", "csv")),
     *(("large_source", kind, processes) for kind in ("slices", "memmap", "getitem") for processes in (0, 4)),
     *(("rank", size, where) for size in (8, 1024) for where in ("last", "early")),

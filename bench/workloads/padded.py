@@ -5,11 +5,11 @@ import numpy as np
 from bench import inputs, peers
 from bench.peers import Rows, tried_with
 
-GOAL, BATCH = 4, 256
+GOAL, COUNT, BATCH = 4, 500_000, 256
 
 
 def prepare(folder):
-    inputs.save_sequences(folder, 500_000, 20)
+    inputs.save_sequences(folder, COUNT, 20)
 
 
 def columns(folder):

@@ -4,6 +4,8 @@ import codecs
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pipeflow.formats.files import File, FileFormatError
 
 RECORD_LIMIT = 2**28
@@ -35,7 +37,7 @@ def canonical(encoding: str) -> str:
 
 
 def line_ends(data: bytes) -> int:
-    return data.count(b"\n") or data.count(b"\r")
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) or data.count(b"\r")
 
 
 def after_last_line(data: bytes, start: int = 0, stop: int | None = None) -> int:

@@ -23,6 +23,7 @@ from pipeflow.randomness.keys import scramble
 from pipeflow.randomness.permutation import shuffled
 
 _MIXED_PIECES = 8
+_BYTES_AHEAD = 2**24
 
 Origin = tuple[int, int, int]  # of some rows: their piece, the first one's number in its file, and their count
 
@@ -76,26 +77,29 @@ class StreamedFiles(FileSource):
     def _chunks(self, context: Context, anchor: Any) -> Iterator[Chunk]:
         shares, hints = self._shares(context), context.hints
         if hints.mix_seed is None or len(shares) < 2:
-            yield from self._in_turn(context, shares, (anchor, 0), self.pool(context).size)
+            yield from self._in_turn(context, shares, (anchor, 0), 1)
             return
         shares = [shares[number] for number in shuffled(len(shares), hints.mix_seed).tolist()]
         count = min(_MIXED_PIECES, len(shares), max(2, hints.mix_rows))
         positions, turn = anchor or ([START] * count, 0)
-        feeds = [Feed(self._in_turn(context, shares[lane::count], at, 1), at) for lane, at in enumerate(positions)]
+        feeds = [Feed(self._in_turn(context, shares[lane::count], at, count), at) for lane, at in enumerate(positions)]
         while any(feed.ready() for feed in feeds):
             feed, anchor = feeds[turn], ([feed.position for feed in feeds], turn)
             turn = (turn + 1) % count
             if feed.ready():
                 yield feed.take_block(max(1, hints.mix_rows // count), DEFAULT_BYTES // count).anchored(anchor)
 
-    def _in_turn(self, context: Context, shares: list[_Share], position: Position, ahead: int) -> Iterator[Chunk]:
-        """Anchors are (number of the group of shares, offset in its piece)."""
+    def _in_turn(self, context: Context, shares: list[_Share], position: Position, lanes: int) -> Iterator[Chunk]:
+        """Anchors are (number of the group of shares, offset in its piece). `lanes` such cursors share the pool."""
         first, offset = position[0] or (0, None)
         pool, wanted, pieces = self.pool(context), context.hints.columns, self.all_pieces()
         groups = in_groups(shares, (pieces[share.piece].file for share in shares))
         typer = self._pieces.get(("typer", wanted), functools.partial(self._typer, wanted))
+        room, ahead = _BYTES_AHEAD // lanes, pool.size if lanes == 1 else 1
         readers = (
-            ReadAhead(pool, self._read(context, typer, groups[number], number, offset if number == first else None))
+            ReadAhead(
+                pool, self._read(context, typer, groups[number], number, offset if number == first else None), room
+            )
             for number in range(first, len(groups))
         )
         chunks = in_order(

@@ -28,7 +28,7 @@ def text_in(column: Column) -> pa.Array:
         if column.nulls().any():
             raise ValueError("the column has nulls; use fill_null or drop_null first")
         raise TypeError(f"expected text, not {column.slice(0, 1).cells(Form.FUNCTION)[0]!r:.60}")
-    return strings.array.cast(pa.large_string())
+    return strings.array if strings.array.type == pa.large_string() else strings.array.cast(pa.large_string())
 
 
 def on_tokens(column: Column, function: Callable[[Column], Column]) -> Column:
