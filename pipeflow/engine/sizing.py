@@ -52,7 +52,7 @@ class Sizer:
         expands = any(step.expands for step in steps)
         self.predictable = not (self.on_workers or self.calls_user or expands)
         costly = 8 if stage.place is Place.SHARED_POOL else 4 if self.on_workers or expands else 1  # to start a task
-        self.most_bytes = runs.tuning.task_bytes * costly
+        self.most_bytes = runs.tuning.task_bytes * max(costly, *(step.task_scale for step in steps))
         self.read_bytes = sum(step.row_bytes or 0 for step in steps)
         self.allowed = runs.tuning.planned_rows if self.predictable else 1
         self.result_bytes, self.rows_done = 0.0, 0

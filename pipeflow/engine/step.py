@@ -19,6 +19,7 @@ class Step:
     names_columns = False  # a user's rows decide which columns come out
     counted = True  # its rows are those that the statistics show for its node
     expands = False  # its output may be much larger than its input
+    task_scale = 1  # how many times the usual bytes suit one of its tasks
     row_bytes: float | None = None  # for a read that knows the size of its rows
     writes: frozenset[str] | None = None  # the columns whose values it makes or removes; None for any
     touches: frozenset[str] | None = None  # those, and the ones it reads

@@ -48,6 +48,7 @@ class Pad(Collator):
         self.named = checks.optional_names("columns", options.columns)
         self.implied = tuple(dict.fromkeys([*bucketed, *self.info]))
         self.labels_are_widths = False
+        self.task_scale = 4 if bucketed else 1  # padding adds little to rows of similar length
         if self.truncate and not (self.max_length or any(shape for shape, _ in self.info.values())):
             raise ValueError("truncate needs a length to cut to: give max_length, or a shape in pad_info")
 
