@@ -72,9 +72,7 @@ class PackedTensors:
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return PackedTensors(self.arrays[index], self.viewed_as, self.scalars)
-        return (
-            PackedTensors(self.arrays[index : index + 1], self.viewed_as, self.scalars).column().cells(Form.FUNCTION)[0]
-        )
+        return _cell_at(self, index)
 
     def column(self) -> Column:
         return Tensors(Dense(self.arrays.values()) if self.scalars else self.arrays.column(), self.viewed_as)
@@ -93,7 +91,7 @@ class Stacked:
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return Stacked(self.block.slice(*index.indices(len(self))[:2]), self.marks[index])
-        return self.column().cells(Form.FUNCTION)[index]
+        return _cell_at(self, index)
 
     def column(self) -> Column:
         return self.block.slice(0, len(self))
@@ -131,6 +129,12 @@ class Lists:
 
     def lengths(self) -> Array:
         return np.diff(np.fromiter(self.ends, np.int64, len(self.ends)), prepend=self.start)
+
+
+def _cell_at(cells: PackedTensors | Stacked, index: int) -> Any:
+    if index >= len(cells):  # which ends a loop over them
+        raise IndexError(index)
+    return cells[index : index + 1].column().cells(Form.FUNCTION)[0]
 
 
 def specimens(cells: Sequence[Any]) -> Sequence[Any]:

@@ -33,7 +33,7 @@ class Blank(Column):
         return Dense(np.empty((self.count, 0))) if self.lists else Objects.of([None] * self.count)
 
     def each(self, form: Form) -> Iterable[Any]:
-        return self.untyped().cells(form)
+        return self.untyped().each(form)
 
     def row_bytes(self) -> Array:
         return np.zeros(self.count, np.int64)

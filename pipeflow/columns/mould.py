@@ -56,7 +56,7 @@ class Mould:
     """A loop for rows like `pattern`, and the sequences that it fills."""
 
     def __init__(self, pattern: Any, intake: Intake) -> None:
-        self._intake, self._copy = intake, intake.copy
+        self._intake = intake
         self._arguments: list[Any] = []
         self._checks: list[str] = []
         self._stores: list[str] = []
@@ -85,7 +85,7 @@ class Mould:
         if _is_structure(cell) and depth < _DEEPEST and len(cell) + len(self._stores) <= _WIDEST:
             return self._structure(cell, name, depth)
         # Views of a large array are better read together later, when their cache misses overlap.
-        if _is_numeric_array(cell) and cell.nbytes <= _SMALL and (self._copy or cell.base is None):
+        if _is_numeric_array(cell) and cell.nbytes <= _SMALL and (self._intake.copy or cell.base is None):
             self._require_like(cell, name)
             return Packed(self._leaf(f"{name}.tobytes()"), cell.dtype, cell.shape[1:])
         stackable = self._intake.stack and (_is_numeric_array(cell) or _is_real_tensor(cell))
@@ -93,7 +93,7 @@ class Mould:
             return self._stacked(cell, name)
         if kind is list and cell and IMMUTABLE.issuperset(map(type, cell)):
             return self._list(name)
-        if not self._copy:
+        if not self._intake.copy:
             return self._leaf(name)
         if _is_real_tensor(cell) and cell.nbytes <= _SMALL:
             return self._tensor(cell, name)
@@ -102,8 +102,8 @@ class Mould:
         return self._leaf(f"{name}_copy")
 
     def _structure(self, cell: Any, name: str, depth: int) -> Fields:
-        kind = type(cell)
-        layout = Layout(kind, tuple(cell if kind is dict else range(len(cell))))
+        kind, layout = type(cell), Layout.of(cell)
+        assert layout is not None
         names = [f"{name}_{number}" for number in range(len(cell))]
         self._require(f"type({name}) is {self._given(kind)}", f"len({name}) == {len(cell)}")
         if kind is dict:
@@ -144,7 +144,7 @@ class Mould:
     def _list(self, name: str) -> Lists:
         items: list[Any] = []
         self._require(f"type({name}) is list")
-        if self._copy:
+        if self._intake.copy:
             self._checks += [f"for item in {name}:", "    if type(item) not in IMMUTABLE: return [row]"]
         self._stores.append(f"{(all_items := self._given(items))} += {name}")
         return Lists(items, self._leaf(f"len({all_items})"))

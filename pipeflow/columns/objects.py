@@ -43,7 +43,7 @@ class Objects(Column):
         return cells
 
     def runs(self, bounds: list[int], form: Form) -> Iterable[Any]:
-        return cut(self.cells(form), bounds)
+        return cut(self.each(form), bounds)
 
     def as_text_array(self) -> Array | None:
         return self.items if set(map(type, self.items.tolist())) <= {str} else None
@@ -102,7 +102,7 @@ class Strings(Column):
         step = max(1, _BYTES_AT_ONCE * len(bounds) // (self.nbytes() + 64 * len(self) + 1))
         for first in range(0, len(bounds) - 1, step):
             own = bounds[first : first + step + 1]
-            cells = self.array[own[0] : own[-1]].to_numpy(zero_copy_only=False).tolist()
+            cells = self.slice(own[0], own[-1]).each(form)
             yield from cut(cells, [bound - own[0] for bound in own])
 
     def as_text_array(self) -> Array | None:
@@ -134,9 +134,8 @@ class Strings(Column):
         if len({part.array.type for part in parts}) > 1:
             return None
         if parts[0].array.type == pa.large_binary() and parts[0].nbytes() > _LARGE_BYTES * len(parts[0]):
-            return Objects.of(
-                [cell for part in parts for cell in part.cells(Form.PYTHON)]
-            )  # as they must become anyway
+            cells = [cell for part in parts for cell in part.each(Form.PYTHON)]  # as they must become anyway
+            return Objects.of(cells)
         return Strings(pa.concat_arrays([part.array for part in parts]))
 
 

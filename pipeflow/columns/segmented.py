@@ -36,7 +36,7 @@ class Segmented(Column):
         return self.take(np.arange(start, min(stop, len(self))))
 
     def each(self, form: Form) -> Iterable[Any]:
-        return self.copy().cells(form)
+        return self.copy().each(form)
 
     def row_bytes(self) -> Array:
         return np.concatenate([part.row_bytes() for part in self.parts])

@@ -26,14 +26,14 @@ def _caller_rows(rows_done: int) -> int:
     return max(least, min(rows_done // 4, 8 * least))
 
 
-def _weight(result: Chunk) -> float:
-    """Its bytes, or less if it is wide: each column costs a task something, which more rows must make up for."""
-    return result.nbytes() / max(1, len(result.columns) // _COLUMNS_A_BUDGET)
+def _weight(result: Chunk, size: int) -> float:
+    """Its `size`, or less if it is wide: each column costs a task something, which more rows must make up for."""
+    return size / max(1, len(result.columns) // _COLUMNS_A_BUDGET)
 
 
 def rows_to_pull(latest: Chunk, rows_done: int) -> int:
     """For a cursor that runs a user's code itself: the size of the chunk after the latest."""
-    fitting = runs.tuning.task_bytes * latest.rows // max(1, int(_weight(latest)))
+    fitting = runs.tuning.task_bytes * latest.rows // max(1, int(_weight(latest, latest.nbytes())))
     return max(1, min(8 * latest.rows, _caller_rows(rows_done), fitting))
 
 
@@ -70,9 +70,10 @@ class Sizer:
         """Returns the bytes of the result, if they were not known."""
         if self.predictable:
             return 0
-        self.result_bytes, self.rows_done = _weight(outcome.chunk) / rows, self.rows_done + rows
+        size = outcome.chunk.nbytes()
+        self.result_bytes, self.rows_done = _weight(outcome.chunk, size) / rows, self.rows_done + rows
         self.allowed = min(self._most(rows, outcome), max(self.allowed, rows * (4 if self.on_workers else 8)))
-        return outcome.chunk.nbytes() if self.on_workers else 0
+        return size if self.on_workers else 0
 
     def _most(self, rows: int, outcome: Outcome) -> int:
         if not self.calls_user:
