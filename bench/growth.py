@@ -126,8 +126,8 @@ def rank(size, where):
 
 
 def _context(data):
-    from pipeflow.engine.node import Context, Graph
-    from pipeflow.engine.run import Run
+    from pipeflow.plan.protocol.node import Context, Graph
+    from pipeflow.runtime.run import Run
 
     return Context.of(Run(Graph(data._node)))
 
@@ -192,7 +192,8 @@ def stats_cost():
     import numpy as np
 
     import pipeflow as pf
-    from pipeflow.engine import meter, task
+    from pipeflow.plan.protocol import task
+    from pipeflow.runtime import meter
 
     def nothing(*_):
         pass

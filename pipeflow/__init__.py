@@ -6,16 +6,9 @@
 """
 
 from pipeflow import config, text, transforms, vision
-from pipeflow.dataset import Dataset, mix, zip
-from pipeflow.delivery.iterator import DatasetIterator
-from pipeflow.errors import PipeflowWarning, WorkerError
-from pipeflow.ops.collate import BatchInfo
-from pipeflow.randomness.current import rng
-from pipeflow.sources.files import CSVDataset, JSONDataset, ParquetDataset, TarDataset, TextFileDataset
-from pipeflow.sources.generator import GeneratorDataset
-from pipeflow.sources.images import Cifar10Dataset, ImageFolderDataset, MnistDataset
-from pipeflow.sources.memory import ArrowDataset, NumpySlicesDataset, RangeDataset
-from pipeflow.sources.samplers import (
+from pipeflow.api.dataset import Dataset, mix, zip
+from pipeflow.api.iterator import DatasetIterator
+from pipeflow.api.samplers import (
     DistributedSampler,
     RandomSampler,
     Sampler,
@@ -24,7 +17,14 @@ from pipeflow.sources.samplers import (
     SubsetSampler,
     WeightedRandomSampler,
 )
-from pipeflow.workers.local import per_worker
+from pipeflow.api.sources.files import CSVDataset, JSONDataset, ParquetDataset, TarDataset, TextFileDataset
+from pipeflow.api.sources.generator import GeneratorDataset
+from pipeflow.api.sources.images import Cifar10Dataset, ImageFolderDataset, MnistDataset
+from pipeflow.api.sources.memory import ArrowDataset, NumpySlicesDataset, RangeDataset
+from pipeflow.errors import PipeflowWarning, WorkerError
+from pipeflow.ops.batching.collate import BatchInfo
+from pipeflow.randomness.current import rng
+from pipeflow.runtime.workers.local import per_worker
 
 __all__ = [
     "ArrowDataset", "BatchInfo", "CSVDataset", "Cifar10Dataset", "Dataset", "DatasetIterator", "DistributedSampler",

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import pipeflow as pf
-from pipeflow.engine import run as runs
+from pipeflow.runtime import run as runs
 
 PROCESSES = {"num_parallel_workers": 2, "python_multiprocessing": True}
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from pipeflow.columns import memory
-from pipeflow.columns.base import NUMERIC, Column, Concat, Form, cut, export, offsets_of, spans
+from pipeflow.columns.base import NUMERIC, Column, Concat, OutputFormat, cut, export, offsets_of, spans
 from pipeflow.columns.memory import Array
 
 LONG_ROW = 192  # items in a row from which one copy a row beats one index an item
@@ -33,17 +33,17 @@ class Dense(Column):
         flags = self.array.flags
         return self.array if flags.writeable and flags.c_contiguous else memory.copy(self.array)
 
-    def each(self, form: Form) -> Iterable[Any]:
+    def each(self, form: OutputFormat) -> Iterable[Any]:
         array = self._own()
-        if form is Form.PYTHON and array.dtype.kind in NUMERIC:
+        if form is OutputFormat.PYTHON and array.dtype.kind in NUMERIC:
             return array.tolist()  # type: ignore[no-any-return]
         if array.ndim > 1:
             return export(iter(array), array.dtype, form)
-        if form in (Form.TORCH, Form.PINNED) and array.dtype.kind in NUMERIC:
+        if form in (OutputFormat.TORCH, OutputFormat.PINNED) and array.dtype.kind in NUMERIC:
             return export((array[row, ...] for row in range(len(array))), array.dtype, form)
         return iter(array)
 
-    def runs(self, bounds: list[int], form: Form) -> Iterable[Any]:
+    def runs(self, bounds: list[int], form: OutputFormat) -> Iterable[Any]:
         return export(cut(self._own(), bounds), self.array.dtype, form)
 
     def copy(self) -> "Dense":
@@ -115,9 +115,9 @@ class Ragged(Column):
         stops = (self.starts + self.lengths).tolist()
         return [values[start:stop] for start, stop in zip(self.starts.tolist(), stops, strict=True)]
 
-    def each(self, form: Form) -> Iterable[Any]:
+    def each(self, form: OutputFormat) -> Iterable[Any]:
         values = self.flat()
-        if form is Form.FUNCTION and (text := values.as_text_array()) is not None:
+        if form is OutputFormat.FUNCTION and (text := values.as_text_array()) is not None:
             values = Dense(text)
         return values.runs(offsets_of(self.lengths).tolist(), form)
 
@@ -164,7 +164,7 @@ class Batches(Ragged):
 
     __slots__ = ()
 
-    def each(self, form: Form) -> Iterable[Any]:
+    def each(self, form: OutputFormat) -> Iterable[Any]:
         return self.flat().runs(offsets_of(self.lengths).tolist(), form)
 
     @classmethod
@@ -199,7 +199,7 @@ class Arrays(Column):
     def slice(self, start: int, stop: int) -> "Arrays":
         return Arrays(self.arrays[start:stop], self.borrowed)
 
-    def each(self, form: Form) -> Iterable[Any]:
+    def each(self, form: OutputFormat) -> Iterable[Any]:
         own = (array if not self.borrowed and array.flags.carray else memory.copy(array) for array in self.arrays)
         return export(own, self.arrays[0].dtype, form) if self.arrays else []
 

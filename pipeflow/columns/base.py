@@ -15,7 +15,7 @@ Concat = Callable[[Sequence["Column"]], "Column"]
 NUMERIC = "biufc"
 
 
-class Form(enum.Enum):
+class OutputFormat(enum.Enum):
     """Who receives cells, which decides their types."""
 
     FUNCTION = enum.auto()
@@ -43,7 +43,7 @@ class Column:  # not an ABC, whose isinstance is several times slower
     def slice(self, start: int, stop: int) -> "Column":
         raise NotImplementedError
 
-    def each(self, form: Form) -> Iterable[Any]:
+    def each(self, form: OutputFormat) -> Iterable[Any]:
         """The cells. Where each is made only when it is wanted, few are alive at once, and Python runs faster."""
         raise NotImplementedError
 
@@ -60,14 +60,14 @@ class Column:  # not an ABC, whose isinstance is several times slower
         """About the sum of `row_bytes`. It sizes tasks, and decides no result."""
         return int(self.row_bytes().sum())
 
-    def runs(self, bounds: list[int], form: Form) -> Iterable[Any]:
+    def runs(self, bounds: list[int], form: OutputFormat) -> Iterable[Any]:
         """The rows between each two bounds as one value, as a batch holds them. The bounds span all rows."""
         return in_lists(self.each(form), bounds)
 
-    def cells(self, form: Form) -> list[Any]:
+    def cells(self, form: OutputFormat) -> list[Any]:
         return list(self.each(form))
 
-    def whole(self, form: Form) -> Any:
+    def whole(self, form: OutputFormat) -> Any:
         (value,) = self.runs([0, len(self)], form)
         return value
 
@@ -101,17 +101,17 @@ def in_lists(cells: Iterable[Any], bounds: list[int]) -> Iterator[list[Any]]:
     return (list(itertools.islice(pending, stop - start)) for start, stop in itertools.pairwise(bounds))
 
 
-def export(arrays: Iterable[Array], dtype: np.dtype[Any], form: Form) -> Iterable[Any]:
+def export(arrays: Iterable[Array], dtype: np.dtype[Any], form: OutputFormat) -> Iterable[Any]:
     """Writable arrays of one dtype, as their receiver wants them. Arrays of objects hold text."""
-    if dtype.kind == "O" and form is Form.FUNCTION:
+    if dtype.kind == "O" and form is OutputFormat.FUNCTION:
         return (array.astype(np.dtypes.StringDType()) for array in arrays)
-    if dtype.kind == "O" or (dtype.kind in NUMERIC and form is Form.PYTHON):
+    if dtype.kind == "O" or (dtype.kind in NUMERIC and form is OutputFormat.PYTHON):
         return map(np.ndarray.tolist, arrays)
-    if dtype.kind not in NUMERIC or form is Form.FUNCTION or form is Form.NUMPY:
+    if dtype.kind not in NUMERIC or form is OutputFormat.FUNCTION or form is OutputFormat.NUMPY:
         return arrays
     import torch
 
-    return map(torch.from_numpy if form is Form.TORCH else memory.pinned_tensor, arrays)
+    return map(torch.from_numpy if form is OutputFormat.TORCH else memory.pinned_tensor, arrays)
 
 
 def offsets_of(lengths: Array) -> Array:

@@ -13,10 +13,8 @@ from typing import Any
 import numpy as np
 
 from pipeflow.columns import memory
-from pipeflow.columns.apart import Fields, Lists, Packed, PackedTensors, Stacked
 from pipeflow.columns.arrays import Arrays, Batches, Dense, Ragged, array_views, stack_arrays
-from pipeflow.columns.base import NUMERIC, Column, Form
-from pipeflow.columns.blank import Blank
+from pipeflow.columns.base import NUMERIC, Column, OutputFormat
 from pipeflow.columns.cells import (
     IMMUTABLE,
     PYTHON_NUMBERS,
@@ -26,8 +24,10 @@ from pipeflow.columns.cells import (
     normalise,
     tensor_as_array,
 )
+from pipeflow.columns.collected import Fields, Lists, Packed, PackedTensors, Stacked
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Layout, Nullable, Struct, Tensors
+from pipeflow.columns.nulls import NullColumn
 from pipeflow.columns.objects import Objects
 
 LARGE_CELL = 2**16  # bytes from which joining cells would only cost a copy
@@ -40,7 +40,7 @@ class Mixed(Objects):
 
     __slots__ = ()
 
-    def each(self, form: Form) -> Iterable[Any]:
+    def each(self, form: OutputFormat) -> Iterable[Any]:
         return [cell if is_huge(cell) else from_cells([cell]).cells(form)[0] for cell in self.items]
 
     def row_bytes(self) -> Array:
@@ -56,7 +56,7 @@ class Mixed(Objects):
 
 def from_cells(cells: Sequence[Any]) -> Column:
     if not len(cells):
-        return Blank(0)
+        return NullColumn(0)
     if isinstance(cells, Packed | PackedTensors | Stacked):
         return cells.column()
     if isinstance(cells, Fields):
@@ -72,7 +72,7 @@ def _from_one_kind(cells: Sequence[Any], kind: type) -> Column | None:
     if kind is str or kind is bytes:
         return Objects.of(cells)
     if kind is type(None):
-        return Blank(len(cells))
+        return NullColumn(len(cells))
     if kind in IMMUTABLE:
         try:
             return Dense(np.fromiter(cells, PYTHON_NUMBERS.get(kind, kind), len(cells)))
@@ -100,7 +100,7 @@ def _from_arrays(cells: Sequence[Array]) -> Column | None:
     if len(set(map(len, shapes))) > 1:
         return None
     if shapes == {(0,)} and first.dtype == np.float64:  # what NumPy makes of an empty list
-        return Blank(len(cells), lists=True)
+        return NullColumn(len(cells), lists=True)
     if len(shapes) == 1:
         return Dense(stack_arrays(cells)) if first.nbytes < LARGE_CELL else Arrays(list(cells))
     if len({shape[1:] for shape in shapes}) == 1:
@@ -113,7 +113,7 @@ def _from_arrays(cells: Sequence[Array]) -> Column | None:
 def _from_flat_lists(cells: Sequence[list[Any]]) -> Column | None:
     lists = Lists.of(cells)
     if not (items := lists.flat()):
-        return Blank(len(cells), lists=True)
+        return NullColumn(len(cells), lists=True)
     kind = type(items[0])
     if kind not in IMMUTABLE or kind in (bytes, type(None)) or operator.countOf(map(type, items), kind) < len(items):
         return None
@@ -186,7 +186,7 @@ def _from_any_kinds(cells: list[Any]) -> Column:
 def _from_alike(cells: list[Any], signature: Hashable) -> Column:
     first = cells[0]
     if signature in ("null", "empty"):
-        return Blank(len(cells), lists=signature == "empty")
+        return NullColumn(len(cells), lists=signature == "empty")
     if isinstance(first, np.generic):
         return Dense(np.array(cells, first.dtype))
     if isinstance(first, np.ndarray) and first.dtype.kind == "T":
@@ -200,7 +200,9 @@ def concat(columns: Sequence[Column]) -> Column:
     """The rows of columns of any kinds, one after another."""
     parts = [column for column in columns if len(column)] or [columns[0]]
     joined = _join(parts)
-    return from_cells([cell for part in parts for cell in part.cells(Form.FUNCTION)]) if joined is None else joined
+    return (
+        from_cells([cell for part in parts for cell in part.cells(OutputFormat.FUNCTION)]) if joined is None else joined
+    )
 
 
 def _join(parts: Sequence[Column]) -> Column | None:
@@ -209,9 +211,9 @@ def _join(parts: Sequence[Column]) -> Column | None:
     kinds = set(map(type, parts))
     if len(kinds) == 1 and (joined := type(parts[0]).join(parts, concat)) is not None:
         return joined
-    if Blank in kinds:
-        example = next(part for part in parts if not isinstance(part, Blank))
-        typed = [part.like(example) if isinstance(part, Blank) else part for part in parts]
+    if NullColumn in kinds:
+        example = next(part for part in parts if not isinstance(part, NullColumn))
+        typed = [part.like(example) if isinstance(part, NullColumn) else part for part in parts]
         return None if None in typed else _join([part for part in typed if part is not None])
     if Nullable in kinds:
         padded = [part if isinstance(part, Nullable) else Nullable(part, np.ones(len(part), bool)) for part in parts]
@@ -241,7 +243,7 @@ def interleaved(parts: Sequence[Column], rows: Sequence[Array]) -> Column:
 
 def with_nulls(values: Column, valid: Array) -> Column:
     """The values in the rows that are valid, and nulls in the others."""
-    return concat([values, Blank(1)]).take(np.where(valid, np.cumsum(valid) - 1, len(values)))
+    return concat([values, NullColumn(1)]).take(np.where(valid, np.cumsum(valid) - 1, len(values)))
 
 
 def from_array(array: Any) -> Column:

@@ -8,25 +8,25 @@ import numpy as np
 
 from pipeflow.columns import memory
 from pipeflow.columns.base import Column, offsets_of, spans
-from pipeflow.columns.blank import Blank
 from pipeflow.columns.build import concat
 from pipeflow.columns.memory import Array
+from pipeflow.columns.nulls import NullColumn
 from pipeflow.randomness.keys import GOLDEN, scramble
 
-# A position is (anchor, skip): restart the step at its own anchor, then pass over `skip` elements. It is JSON.
+# A position is (checkpoint, skip): restart the step at its own checkpoint, then pass over `skip` elements. It is JSON.
 Position = tuple[Any, int]
 START: Position = (None, 0)
 
 # The columns of `Chunk.ids`.
 KEY = 0  # seeds the row's random draws; new in every epoch and for every occurrence
-PLACE = 1  # the source's node id in the high half, the piece of that source in the low half
-ROW = 2  # the row's number in that piece
+PLACE = 1  # the source's node id in the high half, the fragment of that source in the low half
+ROW = 2  # the row's number in that fragment
 PART = 3  # tells apart rows that were made from one source row
 
 
-def new_ids(rows: Array, node_id: int, piece: int | Array, salt: int | Array) -> Array:
+def new_ids(rows: Array, node_id: int, fragment: int | Array, salt: int | Array) -> Array:
     ids = memory.empty((len(rows), 4), np.uint64)
-    ids[:, ROW], ids[:, PLACE], ids[:, PART] = rows, node_id << 32 | piece, 0
+    ids[:, ROW], ids[:, PLACE], ids[:, PART] = rows, node_id << 32 | fragment, 0
     ids[:, KEY] = ids[:, ROW] * np.uint64(GOLDEN) + np.asarray(salt, np.uint64)
     return ids
 
@@ -68,8 +68,8 @@ class Chunk:
     def position_after(self, elements: int) -> Position:
         return self.position[0], self.position[1] + elements * self.stride
 
-    def anchored(self, anchor: Any, skip: int = 0, stride: int = 1) -> "Chunk":
-        return Chunk(self.columns, self.ids, (anchor, skip), stride, self.bounds, self.labels)
+    def positioned(self, checkpoint: Any, skip: int = 0, stride: int = 1) -> "Chunk":
+        return Chunk(self.columns, self.ids, (checkpoint, skip), stride, self.bounds, self.labels)
 
     def holding(self, columns: dict[str, Column]) -> "Chunk":
         return Chunk(columns, self.ids, self.position, self.stride, self.bounds, self.labels)
@@ -122,7 +122,7 @@ def join(chunks: Sequence[Chunk]) -> Chunk:
     if len(parts) == 1:
         return parts[0]
     names = dict.fromkeys(name for part in parts for name in part.columns)
-    columns = {name: concat([part.columns.get(name, Blank(part.rows)) for part in parts]) for name in names}
+    columns = {name: concat([part.columns.get(name, NullColumn(part.rows)) for part in parts]) for name in names}
     joined = Chunk(columns, np.concatenate([part.ids for part in parts]), parts[0].position, parts[0].stride)
     if parts[0].bounds is None:
         return joined

@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 
 from pipeflow.columns.arrays import Arrays, Dense, Ragged
-from pipeflow.columns.base import Column, Form
-from pipeflow.columns.blank import Blank
+from pipeflow.columns.base import Column, OutputFormat
 from pipeflow.columns.build import from_cells
 from pipeflow.columns.nested import Layout, Nullable, Struct, Tensors
+from pipeflow.columns.nulls import NullColumn
 from pipeflow.columns.objects import Objects, Strings
 from pipeflow.columns.segmented import Segmented
 
@@ -44,7 +44,7 @@ def from_arrow(array: pa.Array) -> Column:
     if _types.is_dictionary(kind):
         return from_arrow(array.dictionary_decode())
     if _types.is_null(kind):
-        return Blank(len(array))
+        return NullColumn(len(array))
     if kind in (pa.string(), pa.large_string(), pa.string_view()):
         return Strings(array.cast(pa.large_string()))
     if kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or _types.is_fixed_size_binary(kind):
@@ -72,13 +72,15 @@ def _from_lists(array: pa.Array) -> Column:
     if array.null_count:
         lengths *= np.asarray(array.is_valid())
     values = from_arrow(array.flatten())
-    if not len(values) and isinstance(values, Blank):
-        return Blank(len(array), lists=True)
+    if not len(values) and isinstance(values, NullColumn):
+        return NullColumn(len(array), lists=True)
     if isinstance(values, Ragged):
         values = values.as_dense() or values
     ragged = Ragged.of(values, lengths)
-    if isinstance(values, Ragged | Arrays | Objects | Blank):  # only a look at each row tells which are arrays
-        return from_cells(ragged.cells(Form.PYTHON if isinstance(values, Objects | Blank) else Form.NUMPY))
+    if isinstance(values, Ragged | Arrays | Objects | NullColumn):  # only a look at each row tells which are arrays
+        return from_cells(
+            ragged.cells(OutputFormat.PYTHON if isinstance(values, Objects | NullColumn) else OutputFormat.NUMPY)
+        )
     return (_types.is_fixed_size_list(array.type) and ragged.as_dense()) or ragged
 
 
@@ -99,5 +101,5 @@ def _from_flat_arrays(data: Column, shapes: Column) -> Column:
         dense, sizes = data.as_dense(), shapes.as_dense()
         if dense and sizes and (sizes.array == sizes.array[0]).all():
             return Dense(dense.array.reshape(len(dense), *sizes.array[0]))
-    pairs = zip(data.cells(Form.FUNCTION), shapes.cells(Form.PYTHON), strict=True)
+    pairs = zip(data.cells(OutputFormat.FUNCTION), shapes.cells(OutputFormat.PYTHON), strict=True)
     return from_cells([None if flat is None else flat.reshape(shape) for flat, shape in pairs])

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
-from pipeflow.columns.base import Column, Concat, Form
+from pipeflow.columns.base import Column, Concat, OutputFormat
 from pipeflow.columns.memory import Array
 
 
@@ -24,16 +24,19 @@ class Jagged(Column):
     def slice(self, start: int, stop: int) -> "Jagged":
         return Jagged(self.values.slice(start, stop), self.offsets.slice(start, stop), self.axis)
 
-    def each(self, form: Form) -> Iterable[Any]:
+    def each(self, form: OutputFormat) -> Iterable[Any]:
         import torch
 
-        tensor_form = form if form is Form.PINNED else Form.TORCH
+        tensor_form = form if form is OutputFormat.PINNED else OutputFormat.TORCH
         nested = [
             torch.nested.nested_tensor_from_jagged(values, offsets, jagged_dim=self.axis + 1)
             for values, offsets in zip(self.values.cells(tensor_form), self.offsets.cells(tensor_form), strict=True)
         ]
-        if form is Form.NUMPY or form is Form.PYTHON:  # neither has a nested type
-            return [[row.numpy() if form is Form.NUMPY else row.tolist() for row in cell.unbind()] for cell in nested]
+        if form is OutputFormat.NUMPY or form is OutputFormat.PYTHON:  # neither has a nested type
+            return [
+                [row.numpy() if form is OutputFormat.NUMPY else row.tolist() for row in cell.unbind()]
+                for cell in nested
+            ]
         return nested
 
     def row_bytes(self) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from pipeflow.columns.base import Column, Concat, Form
+from pipeflow.columns.base import Column, Concat, OutputFormat
 from pipeflow.columns.dicts import dicts
 from pipeflow.columns.memory import Array
 
@@ -84,10 +84,10 @@ class Struct(Column):
     def slice(self, start: int, stop: int) -> "Struct":
         return self.with_each(lambda child: child.slice(start, stop))
 
-    def each(self, form: Form) -> Iterable[Any]:
+    def each(self, form: OutputFormat) -> Iterable[Any]:
         return self.layout.build_all([child.each(form) for child in self.children])
 
-    def runs(self, bounds: list[int], form: Form) -> Iterable[Any]:
+    def runs(self, bounds: list[int], form: OutputFormat) -> Iterable[Any]:
         return self.layout.build_all([child.runs(bounds, form) for child in self.children])
 
     def row_bytes(self) -> Array:
@@ -124,23 +124,29 @@ class Tensors(Column):
     def slice(self, start: int, stop: int) -> "Tensors":
         return Tensors(self.inner.slice(start, stop), self.viewed_as)
 
-    def _export(self, read: Callable[[Form], Iterable[Any]], form: Form) -> Iterable[Any]:
+    def _export(self, read: Callable[[OutputFormat], Iterable[Any]], form: OutputFormat) -> Iterable[Any]:
         if self.viewed_as is None:
-            return read(Form.TORCH if form is Form.FUNCTION else form)
+            return read(OutputFormat.TORCH if form is OutputFormat.FUNCTION else form)
         import torch
 
         dtype = getattr(torch, self.viewed_as)
 
         def finish(bits: Any) -> Any:
             tensor = bits.view(dtype)
-            return tensor.float().numpy() if form is Form.NUMPY else tensor.tolist() if form is Form.PYTHON else tensor
+            return (
+                tensor.float().numpy()
+                if form is OutputFormat.NUMPY
+                else tensor.tolist()
+                if form is OutputFormat.PYTHON
+                else tensor
+            )
 
-        return (map_leaves(finish, cell) for cell in read(form if form is Form.PINNED else Form.TORCH))
+        return (map_leaves(finish, cell) for cell in read(form if form is OutputFormat.PINNED else OutputFormat.TORCH))
 
-    def each(self, form: Form) -> Iterable[Any]:
+    def each(self, form: OutputFormat) -> Iterable[Any]:
         return self._export(self.inner.each, form)
 
-    def runs(self, bounds: list[int], form: Form) -> Iterable[Any]:
+    def runs(self, bounds: list[int], form: OutputFormat) -> Iterable[Any]:
         return self._export(lambda inner_form: self.inner.runs(bounds, inner_form), form)
 
     def row_bytes(self) -> Array:
@@ -182,10 +188,10 @@ class Nullable(Column):
     def slice(self, start: int, stop: int) -> Column:
         return self.of(self.inner.slice(start, stop), self.valid[start:stop])
 
-    def each(self, form: Form) -> Iterable[Any]:
+    def each(self, form: OutputFormat) -> Iterable[Any]:
         return [cell if valid else None for cell, valid in zip(self.inner.cells(form), self.valid, strict=True)]
 
-    def runs(self, bounds: list[int], form: Form) -> Iterable[Any]:
+    def runs(self, bounds: list[int], form: OutputFormat) -> Iterable[Any]:
         parts = [self.slice(start, stop) for start, stop in itertools.pairwise(bounds)]
         return [part.cells(form) if isinstance(part, Nullable) else part.whole(form) for part in parts]
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from pipeflow.columns.base import Column, Concat, Form, cut
+from pipeflow.columns.base import Column, Concat, OutputFormat, cut
 from pipeflow.columns.memory import Array
 
 _LARGE_BYTES, _BYTES_AT_ONCE = 2**12, 2**17
@@ -38,11 +38,11 @@ class Objects(Column):
     def slice(self, start: int, stop: int) -> Self:
         return type(self)(self.items[start:stop])
 
-    def each(self, form: Form) -> Iterable[Any]:
+    def each(self, form: OutputFormat) -> Iterable[Any]:
         cells: list[Any] = self.items.tolist()
         return cells
 
-    def runs(self, bounds: list[int], form: Form) -> Iterable[Any]:
+    def runs(self, bounds: list[int], form: OutputFormat) -> Iterable[Any]:
         return cut(self.each(form), bounds)
 
     def as_text_array(self) -> Array | None:
@@ -94,10 +94,10 @@ class Strings(Column):
     def slice(self, start: int, stop: int) -> "Strings":
         return Strings(self.array[start:stop])
 
-    def each(self, form: Form) -> Iterable[Any]:
+    def each(self, form: OutputFormat) -> Iterable[Any]:
         return self.array.to_numpy(zero_copy_only=False).tolist()  # type: ignore[no-any-return]
 
-    def runs(self, bounds: list[int], form: Form) -> Iterable[Any]:
+    def runs(self, bounds: list[int], form: OutputFormat) -> Iterable[Any]:
         """A cache's worth at a time, which takes half as long as all at once."""
         step = max(1, _BYTES_AT_ONCE * len(bounds) // (self.nbytes() + 64 * len(self) + 1))
         for first in range(0, len(bounds) - 1, step):
@@ -134,7 +134,7 @@ class Strings(Column):
         if len({part.array.type for part in parts}) > 1:
             return None
         if parts[0].array.type == pa.large_binary() and parts[0].nbytes() > _LARGE_BYTES * len(parts[0]):
-            cells = [cell for part in parts for cell in part.each(Form.PYTHON)]  # as they must become anyway
+            cells = [cell for part in parts for cell in part.each(OutputFormat.PYTHON)]  # as they must become anyway
             return Objects.of(cells)
         return Strings(pa.concat_arrays([part.array for part in parts]))
 

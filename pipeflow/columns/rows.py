@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pipeflow.columns.apart import field_of, specimens, transposed
-from pipeflow.columns.base import Column, Form
+from pipeflow.columns.base import Column, OutputFormat
 from pipeflow.columns.build import from_cells
+from pipeflow.columns.collected import field_of, specimens, transposed
 from pipeflow.columns.dicts import dicts
 from pipeflow.errors import blame
 
@@ -74,9 +74,9 @@ def named_column(name: str, cells: Sequence[Any]) -> Column:
         raise ValueError(f"in column {name!r}, {error}") from None
 
 
-def as_dicts(columns: Mapping[str, Column], form: Form) -> Iterator[dict[str, Any]]:
+def as_dicts(columns: Mapping[str, Column], form: OutputFormat) -> Iterator[dict[str, Any]]:
     return dicts(list(map(str, columns)), [column.each(form) for column in columns.values()])
 
 
-def as_tuples(columns: Mapping[str, Column], form: Form) -> Iterator[tuple[Any, ...]]:
+def as_tuples(columns: Mapping[str, Column], form: OutputFormat) -> Iterator[tuple[Any, ...]]:
     return zip(*[column.each(form) for column in columns.values()], strict=True)

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pipeflow.columns.base import Column, Concat, Form, offsets_of
+from pipeflow.columns.base import Column, Concat, OutputFormat, offsets_of
 from pipeflow.columns.build import concat
 from pipeflow.columns.memory import Array
 
@@ -35,7 +35,7 @@ class Segmented(Column):
     def slice(self, start: int, stop: int) -> Column:
         return self.take(np.arange(start, min(stop, len(self))))
 
-    def each(self, form: Form) -> Iterable[Any]:
+    def each(self, form: OutputFormat) -> Iterable[Any]:
         return self.copy().each(form)
 
     def row_bytes(self) -> Array:

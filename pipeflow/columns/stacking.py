@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from pipeflow.columns.arrays import Arrays, Batches, Dense, Ragged, array_views, dtype_of, stack_arrays
-from pipeflow.columns.base import NUMERIC, Column, Form, offsets_of
-from pipeflow.columns.blank import Blank
+from pipeflow.columns.base import NUMERIC, Column, OutputFormat, offsets_of
 from pipeflow.columns.build import Mixed, concat, from_batch, from_cells
 from pipeflow.columns.casting import promote
 from pipeflow.columns.cells import is_tensor
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Layout, Nullable, Struct, Tensors
+from pipeflow.columns.nulls import NullColumn
 from pipeflow.columns.objects import Objects
 from pipeflow.errors import blame
 
@@ -37,7 +37,7 @@ def collate(name: str, column: Column, sizes: Array, leaf: LeafCollator) -> Colu
         if isinstance(column, Ragged):
             raise blame(error, int(np.cumsum(column.lengths).searchsorted(np.argmax(column.values.nulls()), "right")))
         raise blame(error, int(np.argmax(column.nulls())))
-    return leaf(name, column.untyped() if isinstance(column, Blank) else column, sizes)
+    return leaf(name, column.untyped() if isinstance(column, NullColumn) else column, sizes)
 
 
 def split(column: Column, sizes: Array) -> list[Column]:
@@ -49,9 +49,9 @@ def unify(name: str, column: Column) -> Column:
     """Cells of several dtypes in one, as long as no value changes."""
     if not isinstance(column, Mixed):
         return column
-    cells = column.cells(Form.FUNCTION)
+    cells = column.cells(OutputFormat.FUNCTION)
     if isinstance(column := from_cells(cells), Mixed):
-        plain = column.cells(Form.NUMPY)
+        plain = column.cells(OutputFormat.NUMPY)
         typed = [cell for cell in plain if cell is not None]
         if not all(isinstance(cell, np.ndarray | np.generic) for cell in typed):
             return _as_objects(name, cells)
@@ -142,7 +142,7 @@ def lengths_along(name: str, column: Column, axis: int = 0) -> Array:
             longest: Array = np.max(lengths, axis=0)
             return longest
     elif axis == 0 and shapes is None:
-        cells = column.cells(Form.FUNCTION)
+        cells = column.cells(OutputFormat.FUNCTION)
         if all(isinstance(cell, str | bytes | list) or getattr(cell, "ndim", 0) for cell in cells):
             return np.array([len(cell) for cell in cells], np.int64)
     raise ValueError(f"column {name!r} has no axis {axis} to measure: its cells must be sequences or arrays")
@@ -158,7 +158,7 @@ def unstack(name: str, column: Column) -> tuple[Column, Array]:
         rows, sizes = unstack(name, column.inner)
         return Tensors(rows, column.viewed_as), sizes
     try:
-        parts = [from_batch(list(cell) if _is_nested(cell) else cell) for cell in column.cells(Form.FUNCTION)]
+        parts = [from_batch(list(cell) if _is_nested(cell) else cell) for cell in column.cells(OutputFormat.FUNCTION)]
     except ValueError as error:
         raise ValueError(f"column {name!r} cannot be taken apart into rows: {error}") from None
     return concat(parts), np.array([len(part) for part in parts], np.int64)

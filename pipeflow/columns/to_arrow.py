@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from pipeflow.columns.arrays import Dense, Ragged, array_views
-from pipeflow.columns.base import Column, Form, offsets_of
-from pipeflow.columns.blank import Blank
+from pipeflow.columns.base import Column, OutputFormat, offsets_of
 from pipeflow.columns.from_arrow import MARK
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Nullable, Struct, Tensors
+from pipeflow.columns.nulls import NullColumn
 from pipeflow.columns.objects import as_strings
 from pipeflow.columns.stacking import unify
 
@@ -29,7 +29,7 @@ def to_table(columns: dict[str, Column]) -> pa.Table:
 
 def to_arrow(name: str, column: Column) -> pa.Array:
     column = unify(name, column)
-    if isinstance(column, Blank):
+    if isinstance(column, NullColumn):
         return _lists(pa.nulls(0), np.zeros(len(column), np.int64)) if column.lists else pa.nulls(len(column))
     if isinstance(column, Nullable):
         return to_arrow(name, column.inner).take(pa.array(np.arange(len(column)), mask=~column.valid))
@@ -47,7 +47,7 @@ def to_arrow(name: str, column: Column) -> pa.Array:
     shapes = column.shapes()
     if shapes is None:
         strings = as_strings(column)
-        return pa.array(column.cells(Form.PYTHON)) if strings is None else strings.array
+        return pa.array(column.cells(OutputFormat.PYTHON)) if strings is None else strings.array
     whole = column.flat() if isinstance(column, Ragged) else column
     parts = [whole.array] if isinstance(whole, Dense) else array_views(whole) or []
     data = _lists(_flat(np.concatenate([part.ravel() for part in parts])), shapes.prod(1))

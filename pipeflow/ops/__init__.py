@@ -1,1 +1,1 @@
-"""One file for each operator: its node, its cursor and its steps."""
+"""One file for each operator."""

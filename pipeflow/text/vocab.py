@@ -12,7 +12,7 @@ import numpy as np
 
 from pipeflow import checks
 from pipeflow.columns.arrays import Dense
-from pipeflow.columns.base import Column, Form
+from pipeflow.columns.base import Column, OutputFormat
 from pipeflow.columns.objects import Objects
 from pipeflow.randomness.draws import Draws
 from pipeflow.text.words import on_tokens, text_in
@@ -156,7 +156,7 @@ class Lookup(Transform):
 
     def _look_up(self, tokens: Column) -> Column:
         if type(tokens) is Objects:
-            words, which = tokens.cells(Form.PYTHON), slice(None)
+            words, which = tokens.cells(OutputFormat.PYTHON), slice(None)
         else:  # only the distinct ones become Python strings
             encoded = text_in(tokens).dictionary_encode()
             words, which = encoded.dictionary.to_numpy(zero_copy_only=False).tolist(), encoded.indices.to_numpy()

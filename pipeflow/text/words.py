@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from pipeflow import checks
 from pipeflow.columns.arrays import Dense, Ragged, dtype_of
-from pipeflow.columns.base import Column, Form, offsets_of
-from pipeflow.columns.blank import Blank
+from pipeflow.columns.base import Column, OutputFormat, offsets_of
 from pipeflow.columns.build import from_cells
 from pipeflow.columns.casting import fitted
 from pipeflow.columns.from_arrow import from_arrow
+from pipeflow.columns.nulls import NullColumn
 from pipeflow.columns.numbers import parse_numbers
 from pipeflow.columns.objects import Objects, Strings, as_strings
 from pipeflow.columns.padding import truncated
@@ -27,13 +27,13 @@ def text_in(column: Column) -> pa.Array:
     if strings is None or strings.array.null_count:
         if column.nulls().any():
             raise ValueError("the column has nulls; use fill_null or drop_null first")
-        raise TypeError(f"expected text, not {column.slice(0, 1).cells(Form.FUNCTION)[0]!r:.60}")
+        raise TypeError(f"expected text, not {column.slice(0, 1).cells(OutputFormat.FUNCTION)[0]!r:.60}")
     return strings.array if strings.array.type == pa.large_string() else strings.array.cast(pa.large_string())
 
 
 def on_tokens(column: Column, function: Callable[[Column], Column]) -> Column:
     """For functions of single strings: the cells may also be lists of them, to any depth."""
-    if isinstance(column, Blank) and column.lists:
+    if isinstance(column, NullColumn) and column.lists:
         column = tools.as_sequences(column)
     if isinstance(column, Ragged):
         return Ragged.of(on_tokens(column.flat(), function), column.lengths)
@@ -41,7 +41,7 @@ def on_tokens(column: Column, function: Callable[[Column], Column]) -> Column:
     if dtype is None or dtype.kind != "O":
         return function(column)
     return tools.on_values(
-        column, lambda stack: function(Objects(stack.ravel())).whole(Form.NUMPY).reshape(stack.shape)
+        column, lambda stack: function(Objects(stack.ravel())).whole(OutputFormat.NUMPY).reshape(stack.shape)
     )
 
 
@@ -129,7 +129,7 @@ class Truncate(Transform):
         if isinstance(column, Dense) and column.array.ndim > 1:
             return Dense(column.array[:, : self.limit])
         runs = tools.as_sequences(column)
-        return column if isinstance(column, Blank) else truncated(runs, 0, self.limit, "right")
+        return column if isinstance(column, NullColumn) else truncated(runs, 0, self.limit, "right")
 
 
 class AddToken(Transform):
@@ -146,7 +146,7 @@ class AddToken(Transform):
     def column(self, column: Column, draws: Draws) -> Column:
         runs = tools.as_sequences(column)
         added = from_cells([self.token])
-        if not isinstance(runs.values, Blank):
+        if not isinstance(runs.values, NullColumn):
             token = fitted("token", self.token, dtype_of(runs) or np.dtype(object))
             added = Dense(np.array([token])) if isinstance(runs.values, Dense) else added
         added = (isinstance(runs.values, Strings) and as_strings(added)) or added

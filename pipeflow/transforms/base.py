@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pipeflow.columns.base import Column, Form
+from pipeflow.columns.base import Column, OutputFormat
 from pipeflow.columns.build import from_cells
 from pipeflow.randomness.current import fresh_key
 from pipeflow.randomness.draws import Draws
@@ -51,7 +51,7 @@ class Transform:
 
     def __call__(self, *cells: Any) -> Any:
         columns = self.apply([from_cells([cell]) for cell in cells], self.own_draws())
-        results = [column.cells(Form.FUNCTION)[0] for column in columns]
+        results = [column.cells(OutputFormat.FUNCTION)[0] for column in columns]
         return results[0] if len(results) == 1 else tuple(results)
 
     def __repr__(self) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pipeflow import checks
-from pipeflow.columns.base import Column, Form
+from pipeflow.columns.base import Column, OutputFormat
 from pipeflow.columns.build import from_cells, interleaved
 from pipeflow.columns.memory import Array
 from pipeflow.randomness.draws import Draws
@@ -32,7 +32,7 @@ def _run(operations: Operations, columns: list[Column], draws: Draws) -> list[Co
         if isinstance(operation, Transform):
             columns = operation.apply(columns, draws.fork())
             continue
-        cells = zip(*(column.copy().cells(Form.FUNCTION) for column in columns), strict=True)
+        cells = zip(*(column.copy().cells(OutputFormat.FUNCTION) for column in columns), strict=True)
         results = [result if type(result) is tuple else (result,) for result in draws.call_each(operation, cells)]
         columns = [from_cells(field) for field in zip(*results, strict=True)]
     return columns

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from pipeflow.columns.arrays import Arrays, Dense, Ragged, array_views
-from pipeflow.columns.base import NUMERIC, Column, Form
-from pipeflow.columns.blank import Blank
+from pipeflow.columns.base import NUMERIC, Column, OutputFormat
 from pipeflow.columns.build import concat, from_cells
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Nullable, Tensors
+from pipeflow.columns.nulls import NullColumn
 
 ALL = slice(None)
 
@@ -19,13 +19,13 @@ def as_arrays(column: Column) -> Column:
     """A column that `array_views` can read, but for unlike dtypes. Takes tensors and PIL images too."""
     if isinstance(column, Tensors) and not column.viewed_as:
         column = column.inner
-    if isinstance(column, Blank) and column.lists:
+    if isinstance(column, NullColumn) and column.lists:
         return column.untyped()
     if isinstance(column, Dense | Arrays) or (isinstance(column, Ragged) and isinstance(column.values, Dense)):
         return column
-    if isinstance(column.values if isinstance(column, Ragged) else column, Nullable | Blank):
+    if isinstance(column.values if isinstance(column, Ragged) else column, Nullable | NullColumn):
         raise ValueError("the column has nulls; use fill_null or drop_null first")
-    cells = column.cells(Form.NUMPY)
+    cells = column.cells(OutputFormat.NUMPY)
     for cell in cells:
         if not hasattr(cell, "__array_interface__"):
             advice = "; decode it first" * isinstance(cell, bytes) + "; see text.ToNumber" * isinstance(cell, str)
@@ -62,8 +62,8 @@ def as_sequences(column: Column) -> Ragged:
     """The cells as runs along their first axis."""
     if isinstance(column, Ragged):
         return column
-    if isinstance(column, Blank) and column.lists:
-        return Ragged.of(Blank(0), np.zeros(len(column), np.int64))
+    if isinstance(column, NullColumn) and column.lists:
+        return Ragged.of(NullColumn(0), np.zeros(len(column), np.int64))
     arrays = as_arrays(column)
     if (shapes := arrays.shapes()) is None or not shapes.shape[1]:
         raise ValueError("expected sequences, not single values")

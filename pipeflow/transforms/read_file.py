@@ -4,11 +4,11 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from pipeflow.columns.base import Column, Form
+from pipeflow.columns.base import Column, OutputFormat
 from pipeflow.columns.objects import Objects
 from pipeflow.extras import require
-from pipeflow.formats import tiny_files
-from pipeflow.formats.files import is_url
+from pipeflow.io import tiny_files
+from pipeflow.io.files import is_url
 from pipeflow.randomness.draws import Draws
 from pipeflow.transforms.base import Transform
 
@@ -30,7 +30,7 @@ class ReadFile(Transform):
         self.storage_options = dict(storage_options or {})
 
     def column(self, column: Column, draws: Draws) -> Column:
-        paths = list(map(os.fsdecode, column.cells(Form.PYTHON)))
+        paths = list(map(os.fsdecode, column.cells(OutputFormat.PYTHON)))
         if self.root:
             paths = [path if is_url(path) else os.path.join(self.root, path) for path in paths]
         local = [path for path in paths if not is_url(path)]

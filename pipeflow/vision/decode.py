@@ -8,7 +8,7 @@ import numpy as np
 from pipeflow import checks
 from pipeflow.columns import memory
 from pipeflow.columns.arrays import Arrays, Dense
-from pipeflow.columns.base import Column, Form
+from pipeflow.columns.base import Column, OutputFormat
 from pipeflow.columns.build import from_cells
 from pipeflow.extras import require
 from pipeflow.randomness.draws import Draws
@@ -43,7 +43,7 @@ class Decode(Transform):
         return [self.column(column, draws) for column in columns]
 
     def column(self, column: Column, draws: Draws) -> Column:
-        images = from_cells([Encoded(cell, self.exif).pixels(self.raw) for cell in column.cells(Form.FUNCTION)])
+        images = from_cells([Encoded(cell, self.exif).pixels(self.raw) for cell in column.cells(OutputFormat.FUNCTION)])
         if isinstance(images, Arrays):
             images.borrowed = False
         return ToPIL().column(images, draws) if self.to_pil else images
@@ -63,7 +63,7 @@ class _DecodeResized(Transform):
         self.resize, self.exif, self.random = resize, exif, resize.random
 
     def column(self, column: Column, draws: Draws) -> Column:
-        cells = column.cells(Form.FUNCTION)
+        cells = column.cells(OutputFormat.FUNCTION)
         images = [Encoded(cell, self.exif) for cell in cells]
         heights, widths = np.array([(image.height, image.width) for image in images]).T
         windows = np.array(self.resize.plan(heights, widths, draws)).T.tolist()[::-1]

@@ -14,7 +14,7 @@ from hypothesis.extra import numpy as arrays
 import pipeflow as pf
 from pipeflow.columns import padding
 from pipeflow.columns.arrays import Dense, Ragged
-from pipeflow.columns.base import Form
+from pipeflow.columns.base import OutputFormat
 from pipeflow.columns.build import concat, from_cells
 
 Pair = collections.namedtuple("Pair", ["left", "right"])
@@ -46,10 +46,10 @@ def described(cell):
 
 @given(parts=st.lists(st.lists(cells, min_size=1, max_size=4), min_size=1, max_size=3), data=st.data())
 def test_a_cell_never_depends_on_its_neighbours(parts, data):
-    alone = [described(from_cells([cell]).cells(Form.FUNCTION)[0]) for part in parts for cell in part]
+    alone = [described(from_cells([cell]).cells(OutputFormat.FUNCTION)[0]) for part in parts for cell in part]
     picks = data.draw(st.lists(st.integers(0, len(alone) - 1), min_size=1))
     column = pickle.loads(pickle.dumps(concat([from_cells(part) for part in parts]).take(np.array(picks))))
-    assert list(map(described, column.cells(Form.FUNCTION))) == [alone[pick] for pick in picks]
+    assert list(map(described, column.cells(OutputFormat.FUNCTION))) == [alone[pick] for pick in picks]
 
 
 @given(
@@ -63,7 +63,7 @@ def test_a_cell_never_depends_on_its_neighbours(parts, data):
 def test_every_way_to_pad_equals_numpys(lengths, size, left, dtype, fill, order):
     ragged = Ragged.of(Dense(np.arange(2, sum(lengths) + 2).astype(dtype)), np.array(lengths))
     ragged = ragged.take(np.array(order.sample(range(len(lengths)), len(lengths))))
-    groups = [ragged.cells(Form.NUMPY)[start : start + size] for start in range(0, len(lengths), size)]
+    groups = [ragged.cells(OutputFormat.NUMPY)[start : start + size] for start in range(0, len(lengths), size)]
     widths = np.array([[max(map(len, group))] for group in groups])
     batches = padding.pad(ragged, np.array(list(map(len, groups))), widths, fill, left)
     for batch, group, (width,) in zip(batches, groups, widths, strict=True):

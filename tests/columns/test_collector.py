@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pipeflow as pf
-from pipeflow.columns.base import Form
+from pipeflow.columns.base import OutputFormat
 from pipeflow.columns.build import from_cells
-from pipeflow.columns.collector import Collector
-from pipeflow.columns.mould import Intake
-from pipeflow.engine.task import Switch
+from pipeflow.columns.builder import ColumnBuilder
+from pipeflow.columns.compiled import Intake
+from pipeflow.plan.protocol.task import CancelToken
 
 Pair = collections.namedtuple("Pair", ["left", "right"])
 LEAVES = [
@@ -68,19 +68,21 @@ def described(cells):
             repr(plain(cell[-3:] if np.ndim(getattr(cell, "shape", 0)) and cell.shape else cell)),
         )
 
-    return list(map(describe, from_cells(cells).cells(Form.FUNCTION)))
+    return list(map(describe, from_cells(cells).cells(OutputFormat.FUNCTION)))
 
 
 @given(runs=st.lists(st.tuples(kinds, st.lists(st.integers(0, 3), min_size=1)), min_size=1, max_size=3), data=st.data())
 def test_rows_that_are_taken_apart_give_the_same_column(runs, data):
     cells = [wrap(leaf(number)) for (wrap, leaf), numbers in runs for number in numbers]
-    collector = Collector(Intake(max(40, len(cells)), copy=data.draw(st.booleans()), stack=data.draw(st.booleans())))
-    collector.extend(None, iter(cells), False, Switch())
+    collector = ColumnBuilder(
+        Intake(max(40, len(cells)), copy=data.draw(st.booleans()), stack=data.draw(st.booleans()))
+    )
+    collector.extend(None, iter(cells), False, CancelToken())
     assert len(collector) == len(cells)
     assert described(collector.rows) == described(list(collector.rows)) == described(cells)
     start = data.draw(st.integers(0, len(cells) - 1))
-    assert plain(from_cells(collector.rows[start:]).cells(Form.FUNCTION)) == plain(
-        from_cells(cells[start:]).cells(Form.FUNCTION)
+    assert plain(from_cells(collector.rows[start:]).cells(OutputFormat.FUNCTION)) == plain(
+        from_cells(cells[start:]).cells(OutputFormat.FUNCTION)
     )
 
 

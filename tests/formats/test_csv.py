@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pipeflow as pf
-from pipeflow.formats import records
+from pipeflow.io import records
 
 CLEAN = 'id,price,note\n1,2.5,"a, b"\n2,-1.25,"two\nlines"\n3,7,café\n'
 ROWS = [

@@ -13,8 +13,8 @@ import pytest
 from helpers import flat, raises, rows, through_json, values
 
 import pipeflow as pf
-from pipeflow.formats import records
-from pipeflow.ops import files as file_ops
+from pipeflow.io import records
+from pipeflow.ops.sources import files as file_ops
 
 CODECS = {
     "gz": gzip.compress,

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pipeflow as pf
-from pipeflow.formats import json as json_format
-from pipeflow.formats import records
+from pipeflow.io import json as json_format
+from pipeflow.io import records
 
 
 @pytest.fixture(params=[False, True], ids=["loaded", "streamed"])

@@ -9,9 +9,9 @@ import torch
 from helpers import numbers, of_cells, raises, rows, start_script, values
 
 import pipeflow as pf
+from pipeflow.api import export
 from pipeflow.columns import from_arrow
 from pipeflow.columns.nested import map_leaves
-from pipeflow.delivery import export
 
 READERS = {"parquet": pf.ParquetDataset, "arrow": pf.ArrowDataset}
 both = pytest.mark.parametrize("form", READERS)

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pipeflow as pf
-from pipeflow.formats import tiny_files
-from pipeflow.ops import files as file_ops
+from pipeflow.io import tiny_files
+from pipeflow.ops.sources import files as file_ops
 
 CONTENTS = {
     pf.TextFileDataset: ["a\nb\n", "c", "", "\n\nd\r\n\r\n", "e\rf\r", "\ufeffg\n", "é\n", "h\0i", b"\xff\n", b"\0j"],

@@ -11,7 +11,7 @@ import torch
 from helpers import flat, numbers, of_cells, raises, rows, stream, values
 
 import pipeflow as pf
-from pipeflow.ops import cache, shuffle
+from pipeflow.ops.order import cache, shuffle
 
 
 def sequences(lengths):

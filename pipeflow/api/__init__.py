@@ -1,0 +1,1 @@
+"""What users call. It checks arguments, builds nodes and shows results."""

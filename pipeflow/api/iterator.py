@@ -1,0 +1,193 @@
+"""The iterator that training loops use."""
+
+import operator
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Generic, Self, TypeVar
+
+from pipeflow import checks
+from pipeflow.api.epochs import Passes, required_length
+from pipeflow.api.options import Options
+from pipeflow.columns.chunk import START, Position
+from pipeflow.columns.rows import as_dicts, as_tuples
+from pipeflow.plan import state as states
+from pipeflow.plan.protocol.node import Context, Graph, Node
+from pipeflow.runtime import device as devices
+from pipeflow.runtime.meter import Meter
+from pipeflow.runtime.output import OutputBuffer, in_parcels, with_bar
+from pipeflow.runtime.ranks import across_ranks
+from pipeflow.runtime.run import Run
+from pipeflow.runtime.scheduler import force
+from pipeflow.runtime.stats import Clock, Stats, summarise
+
+T = TypeVar("T")
+
+
+class DatasetIterator(Generic[T]):
+    """What `create_dict_iterator` and `create_tuple_iterator` return. Each `for` loop over it is one epoch.
+
+    >>> with pf.RangeDataset(4).batch(2).create_dict_iterator(num_epochs=2) as batches:
+    ...     [[batch["index"].tolist() for batch in batches] for _ in range(3)]
+    [[[0, 1], [2, 3]], [[0, 1], [2, 3]], []]
+    """
+
+    def __init__(self, node: Node, passes: Passes, tuples: bool, num_epochs: int, options: Options) -> None:
+        if checks.integer("num_epochs", num_epochs, -1) == 0:
+            raise ValueError("num_epochs must be at least 1, or -1 for no limit")
+        self._graph, self._passes, self._num_epochs, self._options = Graph(node), passes, num_epochs, options
+        self._unpack = as_tuples if tuples else as_dicts
+        self._seed, self._loops_done, self._closed = options.seed, 0, False
+        self._meter, self._clock = Meter(), Clock()
+        self._epoch: int | None = None  # the one under way, or chosen to be next
+        self._claimed = False
+        self._position = START
+        self._parcels: Iterator[OutputBuffer] | None = None
+        self._stop: Callable[[], Any] = lambda: None
+        self._clear_parcel()
+
+    def _clear_parcel(self) -> None:
+        self._stride = self._parcel_size = 0
+        self._undelivered: Iterator[T] = iter(())
+        self._ready: Iterator[T] = self._undelivered
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        for item in self._ready:
+            return item
+        if self._closed or self._loops_done == self._num_epochs:
+            raise StopIteration
+        self._clock.start()
+        try:
+            buffer = next(self._parcels or self._start(), None)
+        except BaseException:
+            self._pause()  # the next call tries again from the last batch delivered, so that no row is lost
+            raise
+        finally:
+            self._clock.stop(ended=False)
+        if buffer is None:
+            self._go_to(None, START)
+            self._loops_done += 1
+            raise StopIteration
+        self._position, self._stride = buffer.position, buffer.stride
+        self._parcel_size, self._undelivered = len(buffer.items), iter(buffer.items)
+        self._ready = map(buffer.finish, self._undelivered) if buffer.finish else self._undelivered
+        return next(self._ready)
+
+    def _start(self) -> Iterator[OutputBuffer]:
+        options, retrying = self._options, self._claimed
+        if self._epoch is None or not self._claimed:
+            self._epoch, self._claimed = self._passes.claim(self._epoch), True
+        run = Run(self._graph, self._own_seed(), self._epoch, pin=options.pin_memory, meter=self._meter)
+        run.timeout, run.worker_init_fn, run.executor = options.timeout, options.worker_init_fn, options.executor
+        self._stop = weakref.finalize(self, run.close)
+        context = Context.of(run)
+        root = self._graph.root
+        chunks = force(root.open(context, self._position), run, pin=run.pin)
+        buffers = in_parcels(across_ranks(chunks, context, retrying), self._unpack, options.form)
+        if options.device is not None:
+            buffers = devices.moved(buffers, options.device)
+        elif options.pin_memory:
+            buffers = devices.pinned(buffers)
+        if options.progress:
+            buffers = with_bar(buffers, run.epoch, root.length(context) if self._position == START else None)
+        self._parcels = run.owning(buffers)
+        return self._parcels
+
+    def _own_seed(self) -> int:
+        return self._passes.seed_for(self._graph) if self._seed is None else self._seed
+
+    def _delivered(self, batches_back: int = 0) -> Position:
+        (checkpoint, skip), delivered = self._position, self._parcel_size - operator.length_hint(self._undelivered)
+        return checkpoint, skip + (delivered - batches_back) * self._stride
+
+    def _pause(self) -> None:
+        self._position, self._parcels = self._delivered(), None
+        self._clear_parcel()
+        self._clock.stop(ended=True)
+        self._stop()
+
+    def _go_to(self, epoch: int | None, position: Position) -> None:
+        self._pause()
+        self._epoch, self._claimed, self._position = epoch, False, position
+
+    def set_epoch(self, epoch: int) -> None:
+        """Start this epoch afresh at the next `next()`.
+
+        >>> rows = pf.RangeDataset(50).shuffle().batch(50).create_dict_iterator()
+        >>> first = next(rows)["index"]
+        >>> rows.set_epoch(0)
+        >>> bool((next(rows)["index"] == first).all())
+        True
+        """
+        self._go_to(checks.integer("epoch", epoch, 0), START)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A small JSON object that marks the last batch delivered.
+
+        >>> data = pf.RangeDataset(6).batch(2)
+        >>> batches = data.create_dict_iterator()
+        >>> _ = next(batches)
+        >>> resumed = data.create_dict_iterator()
+        >>> resumed.load_state_dict(batches.state_dict())
+        >>> [batch["index"].tolist() for batch in resumed]
+        [[2, 3], [4, 5]]
+        """
+        return self._state(0)
+
+    def _state(self, batches_back: int) -> dict[str, Any]:
+        """It can go back by one batch, since the last one delivered is always from the buffer in hand."""
+        epoch = self._passes.next_epoch if self._epoch is None else self._epoch
+        state = states.State(self._own_seed(), epoch, self._delivered(batches_back), self._loops_done)
+        return states.encode(state, Context.of(Run(self._graph)))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a state, with its seed and epoch. The graph must be the same; its workers need not be.
+
+        >>> batches = pf.RangeDataset(6).batch(2).create_dict_iterator()
+        >>> batches.load_state_dict(batches.state_dict())
+        """
+        seed, epoch, (checkpoint, skip), loops_done = states.decode(state, Context.of(Run(self._graph)))
+        self._go_to(epoch, (checkpoint, skip))
+        self._passes.adopt(seed, epoch)
+        self._seed, self._closed = seed, False
+        if self._num_epochs > 1:  # an iterator for a single pass is made anew for each
+            self._loops_done = min(loops_done, self._num_epochs)
+
+    def stats(self) -> Stats:
+        """Print where the time went, step by step, and return the figures.
+
+        >>> batches = pf.RangeDataset(100).batch(10).create_dict_iterator()
+        >>> _ = list(batches)
+        >>> figures = batches.stats()  # doctest: +ELLIPSIS
+        step...
+        >>> figures.steps[0].rows
+        100
+        """
+        stats = summarise(self._graph, self._meter, self._clock)
+        print(stats)
+        return stats
+
+    def __len__(self) -> int:
+        return required_length(self._passes, self._graph.root)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        """Stop all work. Later loops are empty, and `state_dict` and `stats` still answer.
+
+        >>> batches = pf.RangeDataset(6).create_dict_iterator()
+        >>> batches.close()
+        >>> list(batches)
+        []
+        """
+        self._pause()
+        self._closed = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

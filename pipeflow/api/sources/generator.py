@@ -1,0 +1,87 @@
+"""The source over a user's own code."""
+
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Unpack
+
+from pipeflow import checks
+from pipeflow.api.dataset import NEEDS_INDEX, Dataset
+from pipeflow.api.sources.options import SourceOptions, with_options
+from pipeflow.checks import Names
+from pipeflow.ops.batching.batch import Collating
+from pipeflow.ops.batching.collate import CallCollate, Stack
+from pipeflow.ops.order.sample import UserSample
+from pipeflow.ops.sources.generator import Generated
+from pipeflow.ops.sources.getitem import Fetched
+from pipeflow.plan.protocol.node import Node
+from pipeflow.plan.protocol.placement import Workers, requested
+from pipeflow.transforms import TypeCast
+
+
+class GeneratorDataset(Dataset):
+    """Rows from an object with `__len__` and `__getitem__` (indexed), or from a generator function or iterable.
+
+    A dict row names its own columns, and a tuple has one cell for each. With `num_parallel_workers` above 1, an
+    indexed source is read by that many processes, or threads if `python_multiprocessing=False`.
+
+    >>> def rows():
+    ...     for i in range(3):
+    ...         yield {"x": i, "word": "abc"[i]}
+    >>> next(iter(pf.GeneratorDataset(rows).batch(3)))
+    {'x': tensor([0, 1, 2]), 'word': ['a', 'b', 'c']}
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        column_names: Names | None = None,
+        column_types: Sequence[Any] | None = None,
+        *,
+        python_multiprocessing: bool = True,
+        max_rowsize: Any = None,
+        batch_sampler: Iterable[Sequence[int]] | None = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        **options: Unpack[SourceOptions],
+    ) -> None:
+        names = checks.optional_names("column_names", column_names)
+        workers = requested(options.get("num_parallel_workers"), python_multiprocessing)
+        workers = workers if workers and workers.count > 1 else None
+        node = _source(source, names, workers)
+        if batch_sampler is not None:
+            node = _in_batches(node, batch_sampler, collate_fn, workers, options)
+        elif collate_fn is not None:
+            raise ValueError("collate_fn here needs batch_sampler; for batches of one size, give it to batch()")
+        typed = Dataset(with_options(node, **options))
+        if column_types is not None and len(column_types) != len(names or ()):
+            raise ValueError("column_types needs one dtype for each of column_names")
+        for name, dtype in zip(names or (), column_types or (), strict=False):
+            typed = typed.map(TypeCast(dtype), name)
+        super().__init__(typed._node)
+
+
+def _source(source: Any, names: tuple[str, ...] | None, workers: Workers | None) -> Node:
+    if isinstance(source, str | bytes | Mapping | Dataset) or hasattr(source, "iloc"):
+        raise TypeError(
+            f"source must give rows, which a {type(source).__name__} does not; see NumpySlicesDataset for a dict of "
+            "columns, ArrowDataset for a frame, and TextFileDataset for a path"
+        )
+    torch_data = sys.modules.get("torch.utils.data")
+    iterable_only = torch_data is not None and isinstance(source, torch_data.IterableDataset)
+    if hasattr(source, "__len__") and hasattr(source, "__getitem__") and not iterable_only:
+        return Fetched(source, names, workers)
+    if not callable(source) and not isinstance(source, Iterable):
+        raise TypeError(f"source must have __len__ and __getitem__, or be a generator function or iterable: {source!r}")
+    return Generated(source, names)
+
+
+def _in_batches(node: Node, sampler: Any, collate_fn: Any, workers: Workers | None, options: SourceOptions) -> Node:
+    if not node.indexed:
+        raise TypeError(f"batch_sampler {NEEDS_INDEX}")
+    if not isinstance(sampler, Iterable):
+        raise TypeError(f"batch_sampler must be an iterable of lists of row numbers, not {sampler!r}")
+    if options.get("shuffle") or options.get("sampler") is not None or options.get("num_samples"):
+        raise ValueError(
+            "batch_sampler decides the rows, so it cannot be combined with shuffle, sampler or num_samples"
+        )
+    step = Stack("batch") if collate_fn is None else CallCollate(checks.function("collate_fn", collate_fn), workers)
+    return Collating("batch", UserSample(node, sampler, batches=True), step, False)

@@ -1,1 +1,0 @@
-"""Iterators: epochs, tensors, devices, saved states, statistics and the adapter for trainers."""

@@ -1,1 +1,0 @@
-"""One file for each format: bytes on disk to Arrow tables, and back."""

@@ -1,0 +1,1 @@
+"""Files: finding and reading them, one module for each format, and saving."""

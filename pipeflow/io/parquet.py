@@ -1,0 +1,101 @@
+"""Parquet, a row group at a time. Arrow's dataset scanner would read ahead without bound."""
+
+import base64
+import contextlib
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeflow import checks
+from pipeflow.io.files import File, naming
+from pipeflow.io.format import Block, Format, Fragment, SchemaCaster, Wanted
+from pipeflow.io.save import check_version
+from pipeflow.io.schemas import conform
+
+_BLOCK_BYTES = 2**22
+_FOOTERS_KEPT = 64
+_FOOTERS_AT_ONCE = 16  # they wait on the network, not on a core
+
+
+class Parquet(Format):
+    def __init__(self, columns: tuple[str, ...] | None) -> None:
+        self.columns = columns
+        self._schemas: dict[pa.Schema, File] = {}  # each different one, with the first file that has it
+        self._footers: dict[File, Any] = {}
+
+    def fragments(self, files: Sequence[File]) -> list[Fragment]:
+        fragments = []
+        with ThreadPoolExecutor(_FOOTERS_AT_ONCE) as pool:
+            remote = any(file.filesystem for file in files)
+            for file, (schema, counts) in zip(files, (pool.map if remote else map)(_survey, files), strict=True):
+                self._schemas.setdefault(schema, file)
+                first_row = 0
+                for group, rows in enumerate(counts):
+                    fragments += [Fragment(file, group, first_row, rows)] if rows else []
+                    first_row += rows
+        return fragments
+
+    def sample(self, fragments: Sequence[Fragment], wanted: Wanted) -> list[Block]:
+        return []
+
+    def _narrowed(self, wanted: Wanted) -> Wanted:
+        known = dict.fromkeys(name for schema in self._schemas for name in schema.names)
+        checks.present(self.columns, known)
+        allowed = frozenset(self.columns or known)
+        return wanted if wanted and wanted <= allowed else allowed
+
+    def caster(self, sample: Sequence[Block], wanted: Wanted) -> SchemaCaster:
+        """The footers tell every file's types."""
+        wanted = self._narrowed(wanted) or frozenset()
+        schemas = {file: pa.schema([f for f in schema if f.name in wanted]) for schema, file in self._schemas.items()}
+        typed = super().caster([Block(file, None, 0, schema.empty_table()) for file, schema in schemas.items()], wanted)
+        order = [name for name in self.columns or () if name in wanted]
+        return (lambda block: typed(block).select(order)) if order else typed
+
+    def blocks(self, fragment: Fragment, offset: Any, wanted: Wanted) -> Iterator[Block]:
+        """An offset counts rows. Pages cannot be sought, so the rows before it in the group are decoded and dropped."""
+        wanted, done = self._narrowed(wanted) or frozenset(), 0
+        with _opened(fragment.file, self._footers.get(fragment.file)) as reader:
+            if fragment.file not in self._footers:
+                self._footers = dict(list(self._footers.items())[1 - _FOOTERS_KEPT :]) | {
+                    fragment.file: reader.metadata
+                }
+            schema = _schema(reader)
+            fields = [field for field in schema if field.name in wanted]
+            group = reader.metadata.row_group(fragment.group)
+            rows = max(1, min(2**17, _BLOCK_BYTES * group.num_rows // max(1, group.total_byte_size)))
+            names = [field.name for field in fields] or schema.names[:1]
+            for batch in reader.iter_batches(rows, [fragment.group], names, use_threads=False):
+                if done + len(batch) > (offset or 0):
+                    first = max(done, offset or 0)
+                    table = pa.Table.from_batches([batch[first - done :]])
+                    yield Block(
+                        fragment.file, first, fragment.first_row + first, conform(table, fields) if fields else table
+                    )
+                done += len(batch)
+        if done != fragment.rows:
+            raise ValueError(f"row group {fragment.group} has {done} rows where its footer says {fragment.rows}")
+
+
+@contextlib.contextmanager
+def _opened(file: File, footer: Any = None) -> Iterator[Any]:
+    with file.open() as stored:
+        wrapped = file.codec and stored.read(4) != b"PAR1"  # such a name often only tells how the pages are compressed
+        source = pa.BufferReader(file.read()) if wrapped else stored
+        yield pq.ParquetFile(source, metadata=footer, buffer_size=2**20, page_checksum_verification=True)
+
+
+def _survey(file: File) -> tuple[pa.Schema, list[int]]:
+    with naming(file), _opened(file) as reader:
+        footer = reader.metadata
+        return _schema(reader), [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+
+
+def _schema(reader: Any) -> pa.Schema:
+    schema, stored = reader.schema_arrow, reader.metadata.metadata or {}
+    if check_version(schema) and b"ARROW:schema" in stored:  # Parquet itself has no timestamps in seconds
+        schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored[b"ARROW:schema"])))
+    return pa.schema([field for field in schema if not field.name.startswith("__index_level_")])  # pandas' row labels

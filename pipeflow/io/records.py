@@ -1,0 +1,96 @@
+"""Reading a text file in spans of whole records."""
+
+import codecs
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipeflow.io.files import File, FileFormatError
+
+RECORD_LIMIT = 2**28
+span_bytes = 2**20
+
+
+class MalformedError(ValueError):
+    """Something is wrong at a byte of the data in hand."""
+
+    def __init__(self, at: int, problem: str) -> None:
+        self.at, self.problem = at, problem
+
+
+class Span(NamedTuple):
+    file: File
+    start: int
+    line: int  # of its first byte, counted from 1
+    data: bytes
+
+    def error(self, at: int, problem: str) -> FileFormatError:
+        return FileFormatError(f"{self.file}, line {self.line + line_ends(self.data[:at])}: {problem}")
+
+
+def canonical(encoding: str) -> str:
+    try:
+        return codecs.lookup(encoding).name.replace("utf-8-sig", "utf-8")
+    except (LookupError, TypeError):
+        raise ValueError(f"encoding must name a text encoding, such as 'latin-1', not {encoding!r}") from None
+
+
+def line_ends(data: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) or data.count(b"\r")
+
+
+def after_last_line(data: bytes, start: int = 0, stop: int | None = None) -> int:
+    """Where the last whole line ends, or 0. A CR at the very end may be half of a CRLF."""
+    stop = len(data) if stop is None else stop
+    return max(data.rfind(b"\n", start, stop), data.rfind(b"\r", start, min(stop, len(data) - 1))) + 1
+
+
+def spans_of(file: File, encoding: str, cut: Callable[[bytes], int], start: int = 0, line: int = 1) -> Iterator[Span]:
+    """UTF-8 without a byte order mark. `cut` says where the last whole record of some data ends, or 0."""
+    with file.stream(start, encoding) as stream:
+        data, size = b"", span_bytes
+        while True:
+            data, ended = _filled(data, stream, max(size, 4), file.size)
+            if not start and b"\0" in data[:4]:
+                raise FileFormatError(
+                    f"{file} is not {encoding} text; if it is UTF-16 or UTF-32, say so with encoding="
+                )
+            if not start and data.startswith(codecs.BOM_UTF8):
+                data, start = data[3:], 3
+            span = _whole_records(Span(file, start, line, data), len if ended else cut)
+            if end := len(span.data):
+                yield span
+            if ended:
+                return
+            if not end and len(data) > RECORD_LIMIT + 1:
+                raise span.error(
+                    0, "a line or record is over the limit of 256 MiB, or a quote or bracket is never closed"
+                )
+            size = span_bytes if end else min(4 * size, RECORD_LIMIT + 2)
+            start, line, data = start + end, line + line_ends(span.data), data[end:]
+
+
+def _filled(data: bytes, stream: Any, size: int, stored: int | None) -> tuple[bytes, bool]:
+    """`size` bytes or more, unless the stream has ended. A read allocates all that it asks for, so it starts small."""
+    most = (stored or 0) + 1
+    while fresh := stream.read(max(1, min(size - len(data), most))):
+        data, most = data + fresh, most if len(fresh) < most else size
+        if len(data) >= size:
+            return data, False
+    return data, True
+
+
+def _whole_records(span: Span, cut: Callable[[bytes], int]) -> Span:
+    try:
+        whole = span.data[: cut(span.data)]
+        if not whole.isascii():
+            whole.decode()
+    except MalformedError as error:
+        raise span.error(error.at, error.problem) from None
+    except UnicodeDecodeError as error:
+        problem = (
+            f"the byte {span.data[error.start]:#x} is not UTF-8; name the file's encoding, as in encoding='cp1252'"
+        )
+        raise span.error(error.start, problem) from None
+    return Span(span.file, span.start, span.line, whole)

@@ -1,0 +1,53 @@
+"""Reading many small local files at once."""
+
+import codecs
+import io
+import os
+import threading
+from collections.abc import Sequence
+
+from pipeflow.io.files import File
+
+_LINE_FEED = ord("\n")
+_FILES_A_TURN = 64
+_PATIENCE = 0.004  # seconds
+_reading = threading.Lock()
+
+
+def contents(files: Sequence[File], encoding: str) -> list[bytes]:
+    """UTF-8 without a byte order mark, each ending in a line end. The files are local and not compressed."""
+    stored = read_all([file.path for file in files], [file.size for file in files])
+    recoded = stored if encoding == "utf-8" else [data.decode(encoding).encode() for data in stored]
+    texts = [data.removeprefix(codecs.BOM_UTF8) for data in recoded]
+    found = [text if not text or text[-1] == _LINE_FEED else text + b"\n" for text in texts]
+    if "\0" in b"".join(found).decode():
+        raise ValueError("a file may be in another encoding")
+    return found
+
+
+def read_all(paths: Sequence[str], likely_sizes: Sequence[int | None]) -> list[bytes]:
+    """Threads take turns, as on cached files they would only pass the GIL back and forth, unless storage is slow."""
+    stored: list[bytes] = []
+    for start in range(0, len(paths), _FILES_A_TURN):
+        mine, turn = _reading.acquire(timeout=_PATIENCE), slice(start, start + _FILES_A_TURN)
+        try:
+            stored += map(_read, paths[turn], likely_sizes[turn])
+        finally:
+            if mine:
+                _reading.release()
+    return stored
+
+
+def _read(path: str, size: int | None) -> bytes:
+    """In half the system calls of `open().read()`."""
+    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        size = os.fstat(descriptor).st_size if size is None else size
+        if len(data := os.read(descriptor, size + 1)) == size:
+            return data
+        return data + io.FileIO(descriptor, closefd=False).readall()
+    except OSError as error:
+        error.filename = path
+        raise
+    finally:
+        os.close(descriptor)

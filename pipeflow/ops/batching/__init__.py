@@ -1,0 +1,1 @@
+"""Operators that group rows, or take groups apart."""

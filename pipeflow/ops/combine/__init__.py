@@ -1,0 +1,1 @@
+"""Operators over several datasets."""

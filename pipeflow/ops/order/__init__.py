@@ -1,0 +1,1 @@
+"""Operators that choose rows and their order."""

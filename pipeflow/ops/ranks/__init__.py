@@ -1,0 +1,1 @@
+"""Operators that divide an epoch among ranks."""

@@ -1,0 +1,1 @@
+"""Operators that change or drop rows, each row on its own."""

@@ -1,0 +1,49 @@
+"""Functions and sources, pickled once for all workers and again only when they have changed."""
+
+import os
+import uuid
+import weakref
+from typing import Any
+
+from pipeflow.io import pickling
+from pipeflow.io.pickling import Pickled
+from pipeflow.runtime.workers import shared_memory
+
+
+class Broadcast:
+    """A snapshot of an object. Its large arrays lie once in shared memory, which every worker maps."""
+
+    def __init__(self, pickled: Pickled) -> None:
+        self.name = uuid.uuid4().hex
+        self.sizes = [len(buffer) for buffer in pickled.buffers]
+        self.file = shared_memory.create() if pickled.buffers else None
+        if self.file is not None:
+            close = weakref.finalize(self, os.close, self.file)
+            if not shared_memory.write(self.file, pickled.buffers):
+                close()
+                self.file = None
+        self.body = Pickled(pickled.payload, [bytes(buffer) for buffer in pickled.buffers if self.file is None])
+
+    def holds(self, pickled: Pickled) -> bool:
+        if pickled.payload != self.body.payload or self.sizes != [len(buffer) for buffer in pickled.buffers]:
+            return False
+        if self.file is None:
+            return all(old == bytes(new) for old, new in zip(self.body.buffers, pickled.buffers, strict=True))
+        return shared_memory.holds(self.file, pickled.buffers)
+
+    def self_contained(self) -> Pickled:
+        """For workers that cannot map this machine's memory."""
+        buffers = self.body.buffers if self.file is None else shared_memory.map_buffers(self.file, self.sizes)
+        return Pickled(self.body.payload, [bytearray(buffer) for buffer in buffers])
+
+
+_latest: weakref.WeakKeyDictionary[Any, Broadcast] = weakref.WeakKeyDictionary()
+
+
+def broadcast_of(value: Any) -> Broadcast:
+    """The same broadcast as last time, unless `value` has changed since."""
+    pickled = pickling.dumps(value)
+    broadcast = _latest.get(value)
+    if broadcast is None or not broadcast.holds(pickled):
+        broadcast = _latest[value] = Broadcast(pickled)
+    return broadcast

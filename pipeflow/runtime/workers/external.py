@@ -1,0 +1,103 @@
+"""Tasks on an executor that the user owns: a Dask client or any `concurrent.futures.Executor`."""
+
+import collections
+import contextlib
+import os
+import threading
+import uuid
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from typing import Any
+
+from pipeflow.io import pickling
+from pipeflow.io.pickling import Pickled
+from pipeflow.runtime.workers.broadcast import Broadcast
+from pipeflow.runtime.workers.serve import run_pickled
+
+_KEPT = 32  # broadcasts that a worker remembers
+_ATTEMPTS = 4
+_IDENTITY = uuid.uuid4().hex
+
+_kept: collections.OrderedDict[str, Any] = collections.OrderedDict()
+_one_at_a_time = threading.Lock()
+_scattered: weakref.WeakKeyDictionary[Broadcast, tuple[Any, Any]] = weakref.WeakKeyDictionary()
+
+
+def process_identity() -> tuple[str, int]:
+    return _IDENTITY, os.getpid()
+
+
+class _Parcel:
+    """A broadcast's bytes, in a wrapper that Dask does not look into."""
+
+    def __init__(self, pickled: Pickled) -> None:
+        self.pickled = pickled
+
+
+def _detached(pickled: Pickled) -> _Parcel:
+    return _Parcel(Pickled(pickled.payload, [bytearray(buffer) for buffer in pickled.buffers]))
+
+
+def _run(task: _Parcel, names: list[str], sender: tuple[str, int], *buffers: _Parcel) -> _Parcel | None:
+    """None asks for the broadcasts. Steps that asked for processes need not be thread-safe, and seed global state."""
+    with contextlib.nullcontext() if sender == process_identity() else _one_at_a_time:
+        broadcasts = {name: buffer.pickled for name, buffer in zip(names, buffers, strict=False)}
+        broadcasts |= {name: _kept[name] for name in names if name in _kept}
+        if len(broadcasts) < len(set(names)):
+            return None
+        reply = run_pickled(task.pickled, names, broadcasts)
+        _kept.update(broadcasts)
+        while len(_kept) > max(_KEPT, len(names)):
+            _kept.popitem(last=False)
+        return _detached(reply)
+
+
+class ExternalJob:
+    """A task that carries only the names of its broadcasts, and is sent again with them to a worker that has none."""
+
+    def __init__(self, executor: Any, function: Callable[..., Any], broadcasts: Sequence[Broadcast], *arguments: Any):
+        self._executor, self._broadcasts = executor, broadcasts
+        self._task = _detached(pickling.dumps((function, arguments)))
+        self._future = self._submit(again=False)
+
+    def _submit(self, again: bool) -> Any:
+        arguments = self._task, [broadcast.name for broadcast in self._broadcasts], process_identity()
+        if is_dask(self._executor):
+            return self._executor.submit(_run, *arguments, *map(self._scatter, self._broadcasts), pure=False)
+        buffers = [_Parcel(broadcast.self_contained()) for broadcast in self._broadcasts if again]
+        return self._executor.submit(_run, *arguments, *buffers)
+
+    def _scatter(self, broadcast: Broadcast) -> Any:
+        client, future = _scattered.get(broadcast, (None, None))
+        if client is not self._executor or future.status != "finished":
+            future = self._executor.scatter(_Parcel(broadcast.self_contained()), hash=False, broadcast=True)
+            _scattered[broadcast] = self._executor, future
+        return future
+
+    def result(self, timeout: float | None = None) -> Any:
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                if buffer := self._future.result(timeout):
+                    break
+            except CancelledError:  # Dask lost every copy of a broadcast
+                if not attempts_left or not is_dask(self._executor):
+                    raise
+            self._future = self._submit(again=True)
+        result, error = pickling.loads(*buffer.pickled)
+        if error is not None:
+            raise error
+        return result
+
+    def cancel(self) -> None:
+        with contextlib.suppress(Exception):  # its owner may have shut the executor down
+            self._future.cancel()
+
+
+def is_dask(executor: Any) -> bool:
+    return hasattr(executor, "scatter")
+
+
+def width(executor: Any) -> int:
+    """How many tasks it can run at once, as far as it tells."""
+    return int(sum(executor.nthreads().values()) if is_dask(executor) else getattr(executor, "_max_workers", 1))
