@@ -17,19 +17,21 @@ from pipeflow.api.samplers import (
     SubsetSampler,
     WeightedRandomSampler,
 )
-from pipeflow.api.sources.files import CSVDataset, JSONDataset, ParquetDataset, TarDataset, TextFileDataset
+from pipeflow.api.sources.files import CSVDataset, FileDataset, JSONDataset, ParquetDataset, TarDataset, TextFileDataset
 from pipeflow.api.sources.generator import GeneratorDataset
 from pipeflow.api.sources.images import Cifar10Dataset, ImageFolderDataset, MnistDataset
 from pipeflow.api.sources.memory import ArrowDataset, NumpySlicesDataset, RangeDataset
 from pipeflow.errors import PipeflowWarning, WorkerError
+from pipeflow.io.format import Format
 from pipeflow.ops.batching.collate import BatchInfo
 from pipeflow.randomness.current import rng
 from pipeflow.runtime.workers.local import per_worker
+from pipeflow.transforms import Transform
 
 __all__ = [
     "ArrowDataset", "BatchInfo", "CSVDataset", "Cifar10Dataset", "Dataset", "DatasetIterator", "DistributedSampler",
-    "GeneratorDataset", "ImageFolderDataset", "JSONDataset", "MnistDataset", "NumpySlicesDataset", "ParquetDataset",
-    "PipeflowWarning", "RandomSampler", "RangeDataset", "Sampler", "SequentialSampler", "SubsetRandomSampler",
-    "SubsetSampler", "TarDataset", "TextFileDataset", "WeightedRandomSampler", "WorkerError", "config", "mix",
-    "per_worker", "rng", "text", "transforms", "vision", "zip",
+    "FileDataset", "Format", "GeneratorDataset", "ImageFolderDataset", "JSONDataset", "MnistDataset",
+    "NumpySlicesDataset", "ParquetDataset", "PipeflowWarning", "RandomSampler", "RangeDataset", "Sampler",
+    "SequentialSampler", "SubsetRandomSampler", "SubsetSampler", "TarDataset", "TextFileDataset", "Transform",
+    "WeightedRandomSampler", "WorkerError", "config", "mix", "per_worker", "rng", "text", "transforms", "vision", "zip",
 ]  # fmt: skip

@@ -89,17 +89,20 @@ class _Whole(io.RawIOBase):
 
 
 @contextlib.contextmanager
-def naming(file: File) -> Iterator[None]:
-    """Makes any error name the file."""
+def naming(file: File, in_note: bool = False) -> Iterator[None]:
+    """Makes any error name the file: in its message or, so that it keeps its type, in a note."""
     try:
         yield
     except (FileFormatError, MemoryError):
         raise
-    except UnicodeError as error:
-        raise FileFormatError(f"{file} is not in the encoding that encoding= names: {error}") from None
-    except ValueError as error:
-        raise FileFormatError(f"{file} cannot be read: {error}") from error
     except Exception as error:
+        if in_note:
+            error.add_note(f"while reading {file}")
+            raise
+        if isinstance(error, UnicodeError):
+            raise FileFormatError(f"{file} is not in the encoding that encoding= names: {error}") from None
+        if isinstance(error, ValueError):
+            raise FileFormatError(f"{file} cannot be read: {error}") from error
         kind = type(error) if isinstance(error, FileNotFoundError | PermissionError) else OSError
         raise kind(f"{file} cannot be read: {error or type(error).__name__}") from error
 

@@ -11,19 +11,19 @@ import pyarrow.parquet as pq
 
 from pipeflow import checks
 from pipeflow.io.files import File, naming
-from pipeflow.io.format import Block, Format, Fragment, SchemaCaster, Wanted
+from pipeflow.io.format import Block, Format, Fragment, SchemaCaster, Wanted, blocks_from_row
 from pipeflow.io.save import check_version
 from pipeflow.io.schemas import conform
 
 _BLOCK_BYTES = 2**22
 _FOOTERS_KEPT = 64
-_FOOTERS_AT_ONCE = 16  # they wait on the network, not on a core
+_FOOTERS_AT_ONCE = 16  # reading a remote footer waits on the network, so this may exceed the cores
 
 
 class Parquet(Format):
     def __init__(self, columns: tuple[str, ...] | None) -> None:
         self.columns = columns
-        self._schemas: dict[pa.Schema, File] = {}  # each different one, with the first file that has it
+        self._schemas: dict[pa.Schema, File] = {}  # each distinct schema, with the first file that has it
         self._footers: dict[File, Any] = {}
 
     def fragments(self, files: Sequence[File]) -> list[Fragment]:
@@ -41,49 +41,40 @@ class Parquet(Format):
     def sample(self, fragments: Sequence[Fragment], wanted: Wanted) -> list[Block]:
         return []
 
-    def _narrowed(self, wanted: Wanted) -> Wanted:
+    def _narrowed(self, wanted: Wanted) -> frozenset[str]:
+        """The columns to read. If a wanted one is missing, that is all of them, so that the error can list them."""
         known = dict.fromkeys(name for schema in self._schemas for name in schema.names)
         checks.present(self.columns, known)
         allowed = frozenset(self.columns or known)
         return wanted if wanted and wanted <= allowed else allowed
 
     def caster(self, sample: Sequence[Block], wanted: Wanted) -> SchemaCaster:
-        """The footers tell every file's types."""
-        wanted = self._narrowed(wanted) or frozenset()
+        """It needs no sample, since the footers hold every file's types."""
+        wanted = self._narrowed(wanted)
         schemas = {file: pa.schema([f for f in schema if f.name in wanted]) for schema, file in self._schemas.items()}
         typed = super().caster([Block(file, None, 0, schema.empty_table()) for file, schema in schemas.items()], wanted)
         order = [name for name in self.columns or () if name in wanted]
         return (lambda block: typed(block).select(order)) if order else typed
 
     def blocks(self, fragment: Fragment, offset: Any, wanted: Wanted) -> Iterator[Block]:
-        """An offset counts rows. Pages cannot be sought, so the rows before it in the group are decoded and dropped."""
-        wanted, done = self._narrowed(wanted) or frozenset(), 0
-        with _opened(fragment.file, self._footers.get(fragment.file)) as reader:
-            if fragment.file not in self._footers:
-                self._footers = dict(list(self._footers.items())[1 - _FOOTERS_KEPT :]) | {
-                    fragment.file: reader.metadata
-                }
+        file, wanted = fragment.file, self._narrowed(wanted)
+        with _opened(file, self._footers.get(file)) as reader:
+            if file not in self._footers:  # a new dict, since other threads may be reading the old one
+                self._footers = dict([*self._footers.items(), (file, reader.metadata)][-_FOOTERS_KEPT:])
             schema = _schema(reader)
             fields = [field for field in schema if field.name in wanted]
             group = reader.metadata.row_group(fragment.group)
             rows = max(1, min(2**17, _BLOCK_BYTES * group.num_rows // max(1, group.total_byte_size)))
-            names = [field.name for field in fields] or schema.names[:1]
-            for batch in reader.iter_batches(rows, [fragment.group], names, use_threads=False):
-                if done + len(batch) > (offset or 0):
-                    first = max(done, offset or 0)
-                    table = pa.Table.from_batches([batch[first - done :]])
-                    yield Block(
-                        fragment.file, first, fragment.first_row + first, conform(table, fields) if fields else table
-                    )
-                done += len(batch)
-        if done != fragment.rows:
-            raise ValueError(f"row group {fragment.group} has {done} rows where its footer says {fragment.rows}")
+            names = [field.name for field in fields] or schema.names[:1]  # one column is needed to count the rows
+            batches = reader.iter_batches(rows, [fragment.group], names, use_threads=False)
+            for block in blocks_from_row(fragment, (pa.Table.from_batches([batch]) for batch in batches), offset or 0):
+                yield block._replace(table=conform(block.table, fields)) if fields else block
 
 
 @contextlib.contextmanager
 def _opened(file: File, footer: Any = None) -> Iterator[Any]:
     with file.open() as stored:
-        wrapped = file.codec and stored.read(4) != b"PAR1"  # such a name often only tells how the pages are compressed
+        wrapped = file.codec and stored.read(4) != b"PAR1"  # a name.gz is often a plain file with gzipped pages
         source = pa.BufferReader(file.read()) if wrapped else stored
         yield pq.ParquetFile(source, metadata=footer, buffer_size=2**20, page_checksum_verification=True)
 

@@ -36,14 +36,14 @@ class Draws:
         """Independent draws for some of the rows."""
         return Draws(self.keys[rows], combine(self._next_salt(), 1), self._seeds_globals)
 
-    def call_each(self, function: Callable[..., Any], arguments: Iterable[Any]) -> list[Any]:
-        """Calls a user's function for each row, with that row's `pf.rng()`."""
+    def call_each(self, function: Callable[[Any], Any], rows: Iterable[Any], no_rng: str | None = None) -> list[Any]:
+        """Calls a function on each row. In it, `pf.rng()` is that row's generator, or raises the message `no_rng`."""
         results: list[Any] = []
-        with Calls(self.keys, salt := self._next_salt(), results):
-            for key, cells in zip(self.keys.tolist(), arguments, strict=True):
+        with Calls(self.keys, salt := self._next_salt(), results, no_rng):
+            for key, row in zip(self.keys.tolist(), rows, strict=True):
                 if self._seeds_globals:
                     seed_global_generators(key, salt)
-                results.append(function(*cells))
+                results.append(function(row))
         return results
 
     def generator(self, row: int) -> "np.random.Generator":

@@ -1,56 +1,85 @@
-"""The kernel protocol: a transform is written once, for a chunk, and a single cell is a chunk of one."""
+"""`Transform`, the base class of built-in transforms and of users' own."""
 
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from pipeflow.columns.base import Column, OutputFormat
 from pipeflow.columns.build import from_cells
-from pipeflow.randomness.current import fresh_key
+from pipeflow.columns.cells import snapshot
+from pipeflow.randomness.current import fresh_key, rng
 from pipeflow.randomness.draws import Draws
 
 _NO_DRAWS = Draws(np.zeros(1, np.uint64), 0)
+_NOT_RANDOM = "a Transform that draws random numbers must set random = True, so that cache() cannot freeze its draws"
 
 
 class Transform:
-    """Subclasses define `column`, or `apply` if they take or give several columns. Neither may change its input."""
+    """Subclass it and define `cell(self, value, rng)`, which gets one cell of each input column, also after `batch`.
 
+    With `random = True`, `rng` is the row's NumPy generator; otherwise it is None. With `heavy = True`, `cell` runs on
+    the thread pool and must be thread-safe. It may edit its input, and may return a buffer that it reuses.
+
+    >>> class Jitter(pf.Transform):
+    ...     random = True
+    ...     def cell(self, value, rng):
+    ...         return value + rng.random()
+    >>> [int(row["index"]) for row in pf.RangeDataset(3).map(Jitter())]
+    [0, 1, 2]
+    """
+
+    cell: Callable[..., Any]
     random = False
-    heavy = False  # worth a thread, and free of the GIL for most of its time
-    expands = False  # its output may be many times its input
-    bulky = False  # ... and so large that a chunk should go through the following transforms a few rows at a time
-    calls_user = False
-    whole_batches = False  # its cells are batches
+    heavy = False  # it is slow enough to be worth a thread, and releases the GIL for most of its time
+    bulky = False  # its output is so large that the following transforms should get a few rows at a time
+    whole_batches = False  # it mixes the rows of a batch, so each of its cells is a batch
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
-    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+    def __new__(cls, /, *arguments: Any, **keywords: Any) -> Self:
+        if not hasattr(cls, "cell") and cls.column is Transform.column and cls.apply is Transform.apply:
+            raise TypeError(f"{cls.__name__} does nothing: a subclass of Transform must define cell(self, value, rng)")
         transform = super().__new__(cls)
-        transform._arguments = arguments, keywords
+        vars(transform)["_arguments"] = arguments, keywords  # a frozen dataclass would refuse a plain assignment
         return transform
 
+    @functools.cached_property
+    def expands(self) -> bool:
+        """Whether the output may be many times the size of the input, as must be assumed of a user's code."""
+        return hasattr(self, "cell")
+
+    @functools.cached_property
+    def calls_user(self) -> bool:
+        """Whether it runs a user's code that may not be thread-safe, and so stays in the calling thread."""
+        return hasattr(self, "cell") and not self.heavy
+
     def column(self, column: Column, draws: Draws) -> Column:
+        """Built-ins define this, or `apply` for several columns, to do many rows at once. Neither edits its input."""
         raise NotImplementedError
 
     def apply(self, columns: list[Column], draws: Draws) -> list[Column]:
+        if hasattr(self, "cell"):
+            return map_cells(self._call_cell, columns, draws, None if self.random else _NOT_RANDOM)
         if len(columns) != 1:
             raise ValueError(f"{type(self).__name__} takes one column, not {len(columns)}; map each on its own")
         return [self.column(columns[0], draws)]
 
+    def _call_cell(self, *cells: Any) -> Any:
+        return self.cell(*cells, rng() if self.random else None)
+
     def fuse(self, later: "Transform") -> "Transform | None":
-        """One faster transform for this one and the next. It gets the draws of the next, so this must need none."""
+        """A faster transform that does this one and the next. It gets the next one's draws, so this must need none."""
         return None
 
     def parts(self) -> Sequence[Any]:
-        """The transforms and callables that it merely runs in turn."""
+        """The transforms and callables that it runs one after another, which only `Compose` has."""
         return [self]
 
-    def own_draws(self) -> Draws:
-        return Draws(np.array([fresh_key()], np.uint64), 0) if self.random else _NO_DRAWS
-
     def __call__(self, *cells: Any) -> Any:
-        columns = self.apply([from_cells([cell]) for cell in cells], self.own_draws())
+        draws = Draws(np.array([fresh_key()], np.uint64), 0) if self.random else _NO_DRAWS
+        columns = self.apply([from_cells([cell]) for cell in cells], draws)
         results = [column.cells(OutputFormat.FUNCTION)[0] for column in columns]
         return results[0] if len(results) == 1 else tuple(results)
 
@@ -60,5 +89,14 @@ class Transform:
         return re.sub(r" at 0x\w+|<class '(?:\w+\.)*(\w+)'>", r"\1", f"{type(self).__name__}({', '.join(shown)})")
 
 
+def map_cells(call: Callable[..., Any], columns: list[Column], draws: Draws, no_rng: str | None = None) -> list[Column]:
+    """Calls a user's code on each row. Cells are copied in and out, since it may edit one or reuse a buffer."""
+    rows = zip(*(map(snapshot, column.each(OutputFormat.FUNCTION)) for column in columns), strict=True)
+    results = draws.call_each(lambda cells: snapshot(call(*cells)), rows, no_rng)
+    fields = zip(*(result if type(result) is tuple else (result,) for result in results), strict=True)
+    return list(map(from_cells, fields))
+
+
 def flatten(operations: Sequence[Any]) -> list[Any]:
+    """The operations, with each `Compose` replaced by what it holds."""
     return [part for item in operations for part in (item.parts() if isinstance(item, Transform) else [item])]

@@ -6,35 +6,31 @@ from typing import Any
 import numpy as np
 
 from pipeflow import checks
-from pipeflow.columns.base import Column, OutputFormat
-from pipeflow.columns.build import from_cells, interleaved
+from pipeflow.columns.base import Column
+from pipeflow.columns.build import interleaved
 from pipeflow.columns.memory import Array
 from pipeflow.randomness.draws import Draws
-from pipeflow.transforms.base import Transform, flatten
+from pipeflow.transforms.base import Transform, flatten, map_cells
 
 Operations = Sequence[Callable[..., Any]]
 
 
 class _Container(Transform):
+    expands = True
+
     def __init__(self, transforms: Operations) -> None:
         if not isinstance(transforms, list | tuple) or not transforms:
             raise TypeError(f"transforms must be a list of callables, not {transforms!r}")
         self.transforms = [checks.function("each of transforms", item) for item in transforms]
-        built_in = [item for item in self.transforms if isinstance(item, Transform)]
-        self.calls_user = len(built_in) < len(transforms) or any(item.calls_user for item in built_in)
-        self.random = self.random or any(item.random for item in built_in)
-        self.heavy, self.expands = any(item.heavy for item in built_in), True
-        self.whole_batches = any(item.whole_batches for item in built_in)
+        self.calls_user = not all(isinstance(item, Transform) for item in transforms)
+        for trait in ("calls_user", "random", "heavy", "whole_batches"):
+            if any(isinstance(item, Transform) and getattr(item, trait) for item in transforms):
+                setattr(self, trait, True)
 
 
 def _run(operations: Operations, columns: list[Column], draws: Draws) -> list[Column]:
-    for operation in operations:
-        if isinstance(operation, Transform):
-            columns = operation.apply(columns, draws.fork())
-            continue
-        cells = zip(*(column.copy().cells(OutputFormat.FUNCTION) for column in columns), strict=True)
-        results = [result if type(result) is tuple else (result,) for result in draws.call_each(operation, cells)]
-        columns = [from_cells(field) for field in zip(*results, strict=True)]
+    for item in operations:
+        columns = item.apply(columns, draws.fork()) if isinstance(item, Transform) else map_cells(item, columns, draws)
     return columns
 
 
@@ -46,7 +42,7 @@ def _by_choice(choices: Array, branches: Sequence[Operations], columns: list[Col
         if len(rows):
             parts.append(_run(operations, [column.take(rows) for column in columns], own))
             chosen.append(rows)
-    return [interleaved(pieces, chosen) for pieces in zip(*parts, strict=True)]
+    return [interleaved(results, chosen) for results in zip(*parts, strict=True)]
 
 
 class Compose(_Container):

@@ -1,4 +1,4 @@
-"""Sources over text, CSV, JSON, Parquet and tar files.
+"""Sources over text, CSV, JSON, Parquet and tar files, and over files in a user's own format.
 
 Each format is imported by its constructor, which keeps Arrow's readers out of `import pipeflow` and out of workers.
 """
@@ -39,6 +39,26 @@ def _over_files(
         streaming = sum(_LOADED_UP_TO + 1 if file.size is None else file.size for file in found) > _LOADED_UP_TO
     kind = StreamedFiles if checks.flag("streaming", streaming) else LoadedFiles
     return with_options(kind(type(source).__name__, found, reader, workers, **shown), **options)
+
+
+class FileDataset(Dataset):
+    """Files in a format of your own, which are loaded or streamed like those of the built-in formats.
+
+    >>> import pyarrow as pa
+    >>> class Words(pf.Format):
+    ...     def read(self, file):
+    ...         yield pa.table({"word": file.read().decode().split()})
+    >>> _ = Path("poem.txt").write_text("to be")
+    >>> list(pf.FileDataset("poem.txt", Words()))
+    [{'word': 'to'}, {'word': 'be'}]
+    """
+
+    def __init__(self, files: Paths, format: Format, *, streaming: bool | None = None, **options: Unpack[FileOptions]):
+        if not isinstance(format, Format):
+            raise TypeError(f"format must be an instance of a subclass of pf.Format, not {format!r}")
+        if type(format).read is Format.read:
+            raise TypeError(f"{type(format).__name__} reads nothing: a subclass of Format must define read(self, file)")
+        super().__init__(_over_files(self, files, format, streaming, {"format": type(format).__name__}, **options))
 
 
 class TextFileDataset(Dataset):
