@@ -95,9 +95,9 @@ class RandomSampler(BuiltIn):
         self.replacement = checks.flag("replacement", replacement)
 
     def pick(self, draws: Array, size: int, seed: int) -> Array:
-        return (
-            (scramble(draws, seed) % np.uint64(size)).view(np.int64) if self.replacement else permute(draws, size, seed)
-        )
+        if self.replacement:
+            return (scramble(draws, seed) % np.uint64(size)).view(np.int64)
+        return permute(draws, size, seed)
 
 
 class SubsetSampler(BuiltIn):

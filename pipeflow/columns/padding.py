@@ -48,7 +48,10 @@ def pad(column: Column, sizes: Array, shapes: Array, value: Any, left: bool) -> 
         short = column.lengths.sum() * math.prod(values.shape[1:]) < LONG_ROW * len(column)
         if short and (shapes[:, 1:] == values.shape[1:]).all():
             return _pad_short_rows(column, values, sizes, widths, value, left)
-    views = array_views(column) or []
+    return _pad_row_by_row(array_views(column) or [], sizes, shapes, value, left)
+
+
+def _pad_row_by_row(views: list[Array], sizes: Array, shapes: Array, value: Any, left: bool) -> list[Array]:
     batches = []
     for start, size, shape in zip(offsets_of(sizes).tolist(), sizes.tolist(), shapes.tolist(), strict=False):
         batch = memory.empty((size, *shape), views[0].dtype)

@@ -21,9 +21,8 @@ def to_table(columns: dict[str, Column]) -> pa.Table:
         try:
             arrays[str(name)] = to_arrow(name, column)
         except (pa.ArrowException, OverflowError) as error:
-            raise TypeError(
-                f"column {name!r} cannot be saved; map it to numbers, arrays, text or bytes: {error}"
-            ) from None
+            advice = "map it to numbers, arrays, text or bytes"
+            raise TypeError(f"column {name!r} cannot be saved; {advice}: {error}") from None
     return pa.table(arrays)
 
 
@@ -40,14 +39,22 @@ def to_arrow(name: str, column: Column) -> pa.Array:
         kind, fields = column.layout
         names = [str(field) for field in getattr(kind, "_fields", fields)]
         return _struct(names, [to_arrow(name, child) for child in column.children], "tuple" if kind is tuple else None)
+    return _from_values(name, column)
+
+
+def _from_values(name: str, column: Column) -> pa.Array:
     if isinstance(column, Dense) and column.array.ndim == 1:
         return _flat(column.array)
     if isinstance(column, Ragged) and (not isinstance(column.values, Dense) or column.values.array.ndim == 1):
         return _lists(to_arrow(name, column.flat()), column.lengths)
-    shapes = column.shapes()
-    if shapes is None:
-        strings = as_strings(column)
-        return pa.array(column.cells(OutputFormat.PYTHON)) if strings is None else strings.array
+    if (shapes := column.shapes()) is not None:
+        return _from_arrays(column, shapes)
+    strings = as_strings(column)
+    return pa.array(column.cells(OutputFormat.PYTHON)) if strings is None else strings.array
+
+
+def _from_arrays(column: Column, shapes: Array) -> pa.Array:
+    """Cells with one axis become lists. Those with more become structs of their flat data and their shape."""
     whole = column.flat() if isinstance(column, Ragged) else column
     parts = [whole.array] if isinstance(whole, Dense) else array_views(whole) or []
     data = _lists(_flat(np.concatenate([part.ravel() for part in parts])), shapes.prod(1))

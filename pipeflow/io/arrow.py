@@ -18,10 +18,8 @@ def read_ipc(files: Sequence[File]) -> pa.Table:
 
 
 def _map(file: File) -> pa.Table:
-    with (
-        naming(file),
-        pa.BufferReader(file.read()) if file.filesystem or file.codec else pa.memory_map(file.path) as data,
-    ):
+    mappable = not file.filesystem and not file.codec
+    with naming(file), pa.memory_map(file.path) if mappable else pa.BufferReader(file.read()) as data:
         opener = pa.ipc.open_file if data.read(6) == b"ARROW1" else pa.ipc.open_stream
         data.seek(0)
         table = opener(data).read_all()

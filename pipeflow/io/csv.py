@@ -15,9 +15,9 @@ from pipeflow import checks
 from pipeflow.columns.objects import Strings
 from pipeflow.io import csv_quotes, records, tiny_files
 from pipeflow.io.csv_header import SKIP_ROWS, Header, read_header
-from pipeflow.io.csv_types import TEXT, Converter, Kind, UnfitError, parse_kind
+from pipeflow.io.csv_types import TEXT, Converter, Kind, parse_kind
 from pipeflow.io.files import FileFormatError, naming
-from pipeflow.io.format import Block, Format, Fragment, SchemaCaster, Wanted
+from pipeflow.io.format import Block, Format, Fragment, SchemaCaster, Wanted, if_present
 
 _DEFAULT_KINDS = {int: pa.int32(), float: pa.float32(), str: TEXT}
 _NO_ROW = re.compile(rb'\xef\xbb\xbf|"?sep=|[,;|\t ]*[\r\n]')  # at the start of a file, where it is passed over
@@ -38,16 +38,12 @@ class Csv(Format):
     def __post_init__(self) -> None:
         if self.delimiter is not None and not (isinstance(self.delimiter, str) and len(self.delimiter.encode()) == 1):
             raise ValueError(f"field_delim must be one ASCII character, not {self.delimiter!r}")
-        if self.defaults is not None and not all(type(default) in _DEFAULT_KINDS for default in self.defaults):
+        if self.defaults is not None and not set(map(type, self.defaults)) <= _DEFAULT_KINDS.keys():
             raise TypeError(f"column_defaults must be a list of integers, floats and strings, not {self.defaults!r}")
-        nulls = (self.null_values,) if isinstance(self.null_values, str) else self.null_values
-        if not all(isinstance(value, str) for value in nulls or ()):
-            raise TypeError(f"null_values must be a list of strings, not {self.null_values!r}")
+        self.converter = Converter(self.null_values, self.decimal_point)
         checks.integer("skip_rows", self.skip_rows, 0)
-        checks.choice("decimal_point", self.decimal_point, ".,")
         self.columns, self.encoding = self.names, records.canonical(self.encoding)
         self.kinds = {name: parse_kind(name, dtype) for name, dtype in (self.types or {}).items()}
-        self.converter = Converter(None if nulls is None else tuple(nulls), self.decimal_point)
 
     def blocks(self, fragment: Fragment, offset: Any, wanted: Wanted) -> Iterator[Block]:
         header = read_header(fragment.file, self.encoding, self.delimiter, self.names, self.skip_rows)
@@ -66,38 +62,44 @@ class Csv(Format):
             yield Block(fragment.file, None, 0, pa.table({name: pa.array([], TEXT) for name in header.names if name}))
 
     def together(self, fragments: Sequence[Fragment], wanted: Wanted) -> tuple[pa.Table, list[int]]:
-        """At once if they start alike, with names that show the separator, and every line is a row."""
-        texts = tiny_files.contents([fragment.file for fragment in fragments], self.encoding)
+        """Parses the files in one call, if they have the same header and separator, and each other line is a row."""
+        texts = tiny_files.contents(fragments, self.encoding)
         header = read_header(fragments[0].file, self.encoding, self.delimiter, self.names, self.skip_rows)
-        if header and len(header.names) > 1:
-            top = b"".join(texts[0].splitlines(keepends=True)[: header.line - 1])
-            bodies = [text[len(top) :] for text in texts if text.startswith(top)]
-            if len(bodies) == len(texts) and (top or self.delimiter) and not any(map(_NO_ROW.match, bodies)):
-                table, counts = _split(b"".join(bodies), header), [len(body.splitlines()) for body in bodies]
-                if len(table) == sum(counts):
-                    return table, counts
+        if header and len(header.names) > 1 and (bodies := self._below_same_header(texts, header)):
+            table, counts = _split(b"".join(bodies), header), [len(body.splitlines()) for body in bodies]
+            if len(table) == sum(counts):
+                return table, counts
         return super().together(fragments, wanted)
+
+    def _below_same_header(self, texts: list[bytes], header: Header) -> list[bytes] | None:
+        top = b"".join(texts[0].splitlines(keepends=True)[: header.line - 1])
+        bodies = [text[len(top) :] for text in texts if text.startswith(top)]
+        alike = len(bodies) == len(texts) and (top or self.delimiter)
+        return bodies if alike and not any(map(_NO_ROW.match, bodies)) else None
 
     def caster(self, sample: Sequence[Block], wanted: Wanted) -> SchemaCaster:
         names = sample[0].table.column_names if sample else []
         for block in sample:
             _check_names(block, names)
-        checks.present(self.kinds, names or None)
-        if self.defaults is not None and names and len(self.defaults) != len(names):
-            raise ValueError(f"column_defaults has {len(self.defaults)} entries, but the columns are {names}")
-        defaults = dict(zip(names, self.defaults or (), strict=False))
-        asked = {name: _DEFAULT_KINDS[type(default)] for name, default in defaults.items()} | self.kinds
-        kept = [name for name in names if wanted is None or name in wanted or not wanted <= set(names)]
+        (asked, defaults), wanted = self._asked_for(names), if_present(wanted, names)
+        kept = [name for name in names if wanted is None or name in wanted]
         kinds = {name: asked[name] if name in asked else self._infer(name, sample) for name in kept}
 
         def typed(block: Block) -> pa.Table:
             _check_names(block, names)
             arrays = {name: self._convert(block, name, kind, name in asked) for name, kind in kinds.items()}
-            return pa.table(
-                {n: array.fill_null(defaults[n]) if n in defaults else array for n, array in arrays.items()}
-            )
+            filled = {name: array.fill_null(defaults[name]) for name, array in arrays.items() if name in defaults}
+            return pa.table(arrays | filled)
 
         return typed
+
+    def _asked_for(self, names: list[str]) -> tuple[dict[str, Kind], dict[str, Any]]:
+        """The types that the user gave for these columns, and the values that replace their nulls."""
+        checks.present(self.kinds, names or None)
+        if self.defaults is not None and names and len(self.defaults) != len(names):
+            raise ValueError(f"column_defaults has {len(self.defaults)} entries, but the columns are {names}")
+        defaults = dict(zip(names, self.defaults or (), strict=False))
+        return {name: _DEFAULT_KINDS[type(default)] for name, default in defaults.items()} | self.kinds, defaults
 
     def _infer(self, name: str, sample: Sequence[Block]) -> Kind | None:
         text = pa.concat_arrays([chunk for block in sample for chunk in block.table[name].chunks])
@@ -127,7 +129,7 @@ class Csv(Format):
             return self.converter.infer(name, text)[1]
         try:
             return self.converter.convert(text, kind, asked)
-        except UnfitError:
+        except ValueError:
             row = self.converter.first_unfit(text, kind, asked)
         line = (block.offset[1] if block.offset else 0) + row
         why = "as asked" if asked else "as in the first rows"
@@ -145,10 +147,8 @@ def _only_words(row: pa.Table) -> bool:
 
 
 def _check_names(block: Block, names: list[str]) -> None:
-    if set(block.table.column_names) != set(names):
-        raise FileFormatError(
-            f"{block.file} has the columns {block.table.column_names}, but the first file has {names}"
-        )
+    if set(found := block.table.column_names) != set(names):
+        raise FileFormatError(f"{block.file} has the columns {found}, but the first file has {names}")
 
 
 def _split(data: bytes, header: Header) -> pa.Table:
@@ -172,17 +172,15 @@ def _split(data: bytes, header: Header) -> pa.Table:
     except pa.ArrowInvalid:
         if not unfit:
             raise
-        at = (b"\n" + data.replace(b"\r", b"\n") + b"\n").find(f"\n{unfit[0].text}\n".replace("\r", "\n").encode())
-        problem = (
-            f"a row has {unfit[0].actual_columns} cells where the header has {len(numbers)}: {unfit[0].text!r:.80}"
-        )
+        row = unfit[0]
+        at = (b"\n" + data.replace(b"\r", b"\n") + b"\n").find(f"\n{row.text}\n".replace("\r", "\n").encode())
+        problem = f"a row has {row.actual_columns} cells where the header has {len(numbers)}: {row.text!r:.80}"
         raise records.MalformedError(max(at, 0), f"{problem}. {SKIP_ROWS}; or check field_delim and quotes") from None
-    return _without_blanks([column.combine_chunks() for column in table.columns], header)
+    columns = [column.combine_chunks() for column in table.columns]
+    return _without_blanks([pc.utf8_trim(column, " ") for column in columns] if header.padded else columns, header)
 
 
 def _without_blanks(columns: list[pa.Array], header: Header) -> pa.Table:
-    if header.padded:
-        columns = [pc.utf8_trim(column, " ") for column in columns]
     filled = Strings(columns[0]).row_bytes() > 0
     for name, column in zip(header.names, columns, strict=True):
         if not name and Strings(column).nbytes():

@@ -5,6 +5,7 @@ import numpy as np
 from pipeflow.io.records import MalformedError, after_last_line
 
 _QUOTE = ord('"')
+_NOT_CLOSED = 'a quote opens a field and is not closed at its end; write a quote as ""'
 
 
 def quoted_ranges(data: bytes, delimiter: str) -> list[int]:
@@ -19,11 +20,9 @@ def quoted_ranges(data: bytes, delimiter: str) -> list[int]:
     for at in (quotes - 1).tolist():  # some quote is inside an unquoted field, as in 5" nail, or the file is damaged
         if len(ranges) % 2:
             if not edge[padded[at + 2]] and data[at + 1 : at + 65].lstrip(b" ")[:1] not in f"{delimiter}\r\n".encode():
-                raise MalformedError(
-                    ranges[-1], 'a quote opens a field and is not closed at its end; write a quote as ""'
-                )
+                raise MalformedError(ranges[-1], _NOT_CLOSED)
             ranges.append(at)
-        elif edge[padded[at]] and (padded[at] != _QUOTE or (ranges and ranges[-1] == at - 1)):
+        elif edge[padded[at]] and (padded[at] != _QUOTE or ranges[-1:] == [at - 1]):
             ranges.append(at)
     return ranges
 

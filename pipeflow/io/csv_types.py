@@ -1,6 +1,6 @@
 """Typing the text of CSV columns. Arrow converts; this decides when it may, since it would read 007 as 7."""
 
-import dataclasses
+import contextlib
 import datetime
 from typing import Any, TypeAlias
 
@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeflow import checks
 from pipeflow.columns.numbers import parse_numbers
 from pipeflow.columns.objects import Strings
 
@@ -31,10 +32,6 @@ _LOOKS_LIKE = {
 }
 
 
-class UnfitError(Exception):
-    """Some value is not of the type."""
-
-
 def parse_kind(name: str, dtype: Any) -> Kind:
     if isinstance(dtype, str) and "%" in dtype:
         return dtype
@@ -47,10 +44,12 @@ def parse_kind(name: str, dtype: Any) -> Kind:
         raise TypeError(f"column_types[{name!r}] must be a NumPy dtype, str or a date format, not {dtype!r}") from None
 
 
-@dataclasses.dataclass(frozen=True)
 class Converter:
-    null_values: tuple[str, ...] | None
-    decimal_point: str
+    def __init__(self, null_values: Any, decimal_point: str) -> None:
+        self.null_values = [null_values] if isinstance(null_values, str) else null_values and list(null_values)
+        if not all(isinstance(value, str) for value in self.null_values or ()):
+            raise TypeError(f"null_values must be a list of strings, not {null_values!r}")
+        self.decimal_point = checks.choice("decimal_point", decimal_point, ".,")
 
     def infer(self, name: str, text: pa.Array) -> tuple[Kind | None, pa.Array]:
         """The narrowest type that changes no value, and the values. None where all are null."""
@@ -61,11 +60,9 @@ class Converter:
         for kind in _INFERRED:
             if kind == pa.float64() and _all_match(present[:64], _WHOLE) and _all_match(self._cleaned(text), _WHOLE):
                 break  # integers that no integer type took
-            try:
-                self._cast(present[:64], kind, False)
+            with contextlib.suppress(ValueError):
+                self._cast(present[:64], kind, False)  # most types fail on the first values, which is quick
                 return kind, self.convert(text, kind)
-            except UnfitError:
-                continue
         self._refuse_disguised(name, present, text)
         return TEXT, as_text
 
@@ -88,7 +85,7 @@ class Converter:
             return text
         try:
             return self._cast(text, kind, asked)
-        except UnfitError:
+        except ValueError:
             return self._cast(self._cleaned(text), kind, asked)
 
     def first_unfit(self, text: pa.Array, kind: Kind, asked: bool) -> int:
@@ -98,7 +95,7 @@ class Converter:
             try:
                 self.convert(text[low:middle], kind, asked)
                 low = middle
-            except UnfitError:
+            except ValueError:
                 high = middle
         return low
 
@@ -107,22 +104,17 @@ class Converter:
         return _nulled(pc.utf8_trim_whitespace(text), _NULLS if self.null_values is None else ["", *self.null_values])
 
     def _cast(self, text: pa.Array, kind: Kind, asked: bool) -> pa.Array:
-        try:
-            if isinstance(kind, str):
-                return _by_format(text, kind)
-            if pa.types.is_temporal(kind):
-                return _dates(text, kind)
-            if pa.types.is_boolean(kind):
-                return text.cast(kind) if asked or _all_match(text, "(?i)^(true|false)$") else _unfit()
-            if self.decimal_point != "." and pa.types.is_floating(kind):
-                text = pc.replace_substring(pc.replace_substring(text, ".", "?"), self.decimal_point, ".")
-            return parse_numbers(text, kind, leading_zeros=asked, rounding=asked)
-        except ValueError:
-            raise UnfitError from None
-
-
-def _unfit() -> Any:
-    raise UnfitError
+        if isinstance(kind, str):
+            return _by_format(text, kind)
+        if pa.types.is_temporal(kind):
+            return _dates(text, kind)
+        if pa.types.is_boolean(kind):
+            if not asked and not _all_match(text, "(?i)^(true|false)$"):
+                raise ValueError("only true and false are taken for booleans")
+            return text.cast(kind)
+        if self.decimal_point != "." and pa.types.is_floating(kind):
+            text = pc.replace_substring(pc.replace_substring(text, ".", "?"), self.decimal_point, ".")
+        return parse_numbers(text, kind, leading_zeros=asked, rounding=asked)
 
 
 def _nulled(text: pa.Array, nulls: Any) -> pa.Array:

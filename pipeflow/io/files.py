@@ -29,11 +29,10 @@ class File(NamedTuple):
     filesystem: Any = None  # fsspec's, or None for a local file
 
     def __str__(self) -> str:
+        """A URL is shown without its password and query, which may be secret."""
         if self.filesystem is None:
             return self.path
-        return re.sub(
-            r"//[^/]*@|\?.*", lambda m: "//" if m[0][0] == "/" else "", self.filesystem.unstrip_protocol(self.path)
-        )
+        return re.sub(r"(//)[^/]*@|\?.*", r"\1", self.filesystem.unstrip_protocol(self.path))
 
     @property
     def codec(self) -> str | None:
@@ -52,13 +51,17 @@ class File(NamedTuple):
                 stored.seek(start)
                 start = 0
             stream = stored if self.filesystem is None else io.BufferedReader(_Whole(stored, self.size), 2**16)
-            if self.codec:
-                stream = lzma.open(stream) if self.codec == "xz" else pa.CompressedInputStream(stream, self.codec)  # noqa: SIM115
-            if encoding != "utf-8":
-                stream = pa.transcoding_input_stream(pa.input_stream(stream, compression=None), encoding, "utf-8")
+            stream = self._decoded(stream, encoding)
             while start and (passed := len(stream.read(min(start, 2**22)))):
                 start -= passed
             yield stream
+
+    def _decoded(self, stream: Any, encoding: str) -> Any:
+        if self.codec:
+            stream = lzma.open(stream) if self.codec == "xz" else pa.CompressedInputStream(stream, self.codec)  # noqa: SIM115
+        if encoding == "utf-8":
+            return stream
+        return pa.transcoding_input_stream(pa.input_stream(stream, compression=None), encoding, "utf-8")
 
     def _open_in_order(self, on_web: bool) -> Any:
         if self.filesystem is None and not self.codec:  # for a tiny file, Python's own takes half the time of Arrow's
@@ -121,7 +124,7 @@ def find_files(files: Paths, storage_options: Mapping[str, Any] | None = None) -
         raise TypeError(f"files must be a path, folder, glob or URL, or a list of them, not {files!r:.100}")
     found = []
     for name in [os.fspath(item) for item in listed]:
-        matches = _find_remote(name, storage_options or {}) if is_url(name) else _find_local(name)
+        matches = _find_remote(name, storage_options) if is_url(name) else _find_local(name)
         if not matches:
             raise FileNotFoundError(f"no file found for {name!r}")
         found += matches
@@ -130,10 +133,8 @@ def find_files(files: Paths, storage_options: Mapping[str, Any] | None = None) -
 
 def _find_local(name: str) -> list[File]:
     name = os.path.expanduser(name)
-    paths = [name] if os.path.exists(name) else glob.glob(name, recursive=True)
-    found = {
-        file for path in map(os.path.abspath, paths) for file in (walk(path, "._") if os.path.isdir(path) else [path])
-    }
+    paths = map(os.path.abspath, [name] if os.path.exists(name) else glob.glob(name, recursive=True))
+    found = {file for path in paths for file in (walk(path, "._") if os.path.isdir(path) else [path])}
     return [File(path, os.path.getsize(path)) for path in sorted(found)]
 
 
@@ -145,8 +146,8 @@ def walk(folder: str | Path, hidden: str) -> Iterator[str]:
         yield from walk(entry.path, hidden) if entry.is_dir() else [entry.path]
 
 
-def _find_remote(url: str, options: Mapping[str, Any]) -> list[File]:
-    filesystem, path = require("fsspec").core.url_to_fs(url, **options)
+def _find_remote(url: str, options: Mapping[str, Any] | None) -> list[File]:
+    filesystem, path = require("fsspec").core.url_to_fs(url, **(options or {}))
     try:
         found = {path: filesystem.info(path)}
     except FileNotFoundError:

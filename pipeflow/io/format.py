@@ -11,7 +11,6 @@ from pipeflow.io.files import File, naming
 from pipeflow.io.schemas import common_fields, conform
 
 Wanted = frozenset[str] | None  # the columns that later steps use, or None for all
-_SAMPLED_FILES = 16
 
 
 class Fragment(NamedTuple):
@@ -47,6 +46,7 @@ class Format:
     """
 
     columns: tuple[str, ...] | None = None  # their names, if these are known without reading
+    _sampled_files = 16
 
     def read(self, file: BinaryIO) -> Iterable[pa.Table | pa.RecordBatch]:
         """Yields the rows of an open, decompressed file, the same each time. Several threads may call it at once."""
@@ -81,7 +81,7 @@ class Format:
     def sample(self, fragments: Sequence[Fragment], wanted: Wanted) -> list[Block]:
         """The blocks that decide a stream's types. They are fixed, so that shuffling cannot change a type."""
         firsts = (itertools.islice(self.named_blocks(fragment, None, wanted), 1) for fragment in fragments)
-        return list(itertools.islice(itertools.chain.from_iterable(firsts), _SAMPLED_FILES))
+        return list(itertools.islice(itertools.chain.from_iterable(firsts), self._sampled_files))
 
     def caster(self, sample: Sequence[Block], wanted: Wanted) -> SchemaCaster:
         """A function that gives a block the sample's columns and types, widened where the block needs it."""
@@ -89,8 +89,7 @@ class Format:
         for block in sample:
             with naming(block.file):
                 fields = common_fields(fields, block.table.schema)
-        if wanted is not None and not wanted <= {field.name for field in fields}:
-            wanted = None  # keep all columns, so that the error about the missing one can list them
+        wanted = if_present(wanted, [field.name for field in fields])
 
         def typed(block: Block) -> pa.Table:
             widened = common_fields(fields, block.table.schema)
@@ -102,6 +101,11 @@ class Format:
         """`blocks`, with errors that name the file. Those of a user's `read` keep their type."""
         with naming(fragment.file, in_note=type(self).read is not Format.read):
             yield from self.blocks(fragment, offset, wanted)
+
+
+def if_present(wanted: Wanted, names: Iterable[str]) -> Wanted:
+    """`wanted`, or all columns if one is missing, so that the error about that one can list the others."""
+    return wanted if wanted is not None and wanted.issubset(names) else None
 
 
 def blocks_from_row(fragment: Fragment, tables: Iterable[pa.Table], offset: int) -> Iterator[Block]:

@@ -1,10 +1,11 @@
 """JSON Lines, and arrays of records. This finds where records end; Arrow parses them."""
 
 import bisect
+import functools
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ class Json(Format):
             raise FileFormatError(f"{fragment.file} is cut off: its array of records has no closing bracket")
 
     def together(self, fragments: Sequence[Fragment], wanted: Wanted) -> tuple[pa.Table, list[int]]:
-        texts = tiny_files.contents([fragment.file for fragment in fragments], self.encoding)
+        texts = tiny_files.contents(fragments, self.encoding)
         data, edges = b"".join(texts), np.cumsum(list(map(len, texts)))
         starts, ends = _find_records(data)
         (table, opened), before = _parse(data, starts, ends), starts.searchsorted(edges)
@@ -107,20 +108,18 @@ def _parse(data: bytes, starts: Array, ends: Array) -> tuple[pa.Table | None, in
     try:
         table = _read(text, None)
     except pa.ArrowInvalid as error:
-        raise _first_fault(data, starts.tolist(), ends.tolist(), str(error)) from None
-    exact = _ExactTypes(data, starts, ends)
-    schema = pa.schema([(name, exact.of(table[name].combine_chunks(), (name,))) for name in table.column_names])
+        raise _first_fault(text, starts.tolist(), ends.tolist(), str(error)) from None
+    large = functools.partial(_type_of_large_numbers, data, starts, ends)
+    schema = pa.schema({name: _exact_type(table[name].combine_chunks(), (name,), large) for name in table.column_names})
     return table if schema.equals(table.schema) else _read(text, schema), opened
 
 
-def _first_fault(data: bytes, starts: list[int], ends: list[int], problem: str) -> MalformedError:
+def _first_fault(text: Array, starts: list[int], ends: list[int], problem: str) -> MalformedError:
     """Arrow does not always say where, so this looks for the shortest run of records that it refuses."""
 
     def refuses(last: int) -> bool:
         try:
-            _read(
-                np.frombuffer(b"\n".join(map(data.__getitem__, map(slice, starts[: last + 1], ends))), np.uint8), None
-            )
+            _read(text[: ends[last]], None)
         except pa.ArrowInvalid:
             return True
         return False
@@ -164,35 +163,30 @@ def _finite(written: str) -> float:
     return value
 
 
-class _ExactTypes:
+def _exact_type(array: pa.Array, path: tuple[str, ...], type_of_large: Callable[..., pa.DataType]) -> pa.DataType:
     """Undoes two of Arrow's guesses: strings that look like dates, and integers too large for int64."""
+    kind = array.type
+    if pa.types.is_struct(kind):
+        children = zip(kind.names, array.flatten(), strict=True)
+        return pa.struct([(name, _exact_type(child, (*path, name), type_of_large)) for name, child in children])
+    if pa.types.is_list(kind):
+        return pa.list_(_exact_type(array.flatten(), path, type_of_large))
+    if pa.types.is_floating(kind) and (pc.max(pc.abs(array)).as_py() or 0) >= 2**53:
+        return type_of_large(path)
+    return pa.string() if pa.types.is_timestamp(kind) else kind
 
-    def __init__(self, data: bytes, starts: Array, ends: Array) -> None:
-        self._data, self._starts, self._ends = data, starts.tolist(), ends.tolist()
 
-    def of(self, array: pa.Array, path: tuple[str, ...]) -> pa.DataType:
-        kind = array.type
-        if pa.types.is_struct(kind):
-            return pa.struct(
-                [(f.name, self.of(child, (*path, f.name))) for f, child in zip(kind, array.flatten(), strict=True)]
-            )
-        if pa.types.is_list(kind):
-            return pa.list_(self.of(array.flatten(), path))
-        if pa.types.is_floating(kind) and (pc.max(pc.abs(array)).as_py() or 0) >= 2**53:
-            return self._of_large_numbers(path)
-        return pa.string() if pa.types.is_timestamp(kind) else kind
-
-    def _of_large_numbers(self, path: tuple[str, ...]) -> pa.DataType:
-        bounds = zip(self._starts, self._ends, strict=True)
-        found = [(at, number) for at, end in bounds for number in _at(json.loads(self._data[at:end]), path)]
-        if all(type(number) is int and 0 <= number < 2**64 for _, number in found):
-            return pa.uint64()
-        for at, number in found:
-            if type(number) is int and (abs(number) > 1e308 or float(number) != number):
-                raise MalformedError(
-                    at, f"the integer {number} in {'.'.join(path)!r} would be rounded; write it as a string"
-                )
-        return pa.float64()
+def _type_of_large_numbers(data: bytes, starts: Array, ends: Array, path: tuple[str, ...]) -> pa.DataType:
+    """Python parses the records again, since Arrow has already rounded these numbers to floats."""
+    bounds = zip(starts.tolist(), ends.tolist(), strict=True)
+    found = [(at, number) for at, end in bounds for number in _at(json.loads(data[at:end]), path)]
+    if all(type(number) is int and 0 <= number < 2**64 for _, number in found):
+        return pa.uint64()
+    for at, number in found:
+        if type(number) is int and (abs(number) > 1e308 or float(number) != number):
+            problem = f"the integer {number} in {'.'.join(path)!r} would be rounded; write it as a string"
+            raise MalformedError(at, problem)
+    return pa.float64()
 
 
 def _at(value: Any, path: tuple[str, ...]) -> Iterator[Any]:

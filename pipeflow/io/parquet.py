@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -11,7 +12,7 @@ import pyarrow.parquet as pq
 
 from pipeflow import checks
 from pipeflow.io.files import File, naming
-from pipeflow.io.format import Block, Format, Fragment, SchemaCaster, Wanted, blocks_from_row
+from pipeflow.io.format import Block, Format, Fragment, SchemaCaster, Wanted, blocks_from_row, if_present
 from pipeflow.io.save import check_version
 from pipeflow.io.schemas import conform
 
@@ -21,6 +22,8 @@ _FOOTERS_AT_ONCE = 16  # reading a remote footer waits on the network, so this m
 
 
 class Parquet(Format):
+    _sampled_files = 0  # the footers hold every file's types
+
     def __init__(self, columns: tuple[str, ...] | None) -> None:
         self.columns = columns
         self._schemas: dict[pa.Schema, File] = {}  # each distinct schema, with the first file that has it
@@ -32,24 +35,17 @@ class Parquet(Format):
             remote = any(file.filesystem for file in files)
             for file, (schema, counts) in zip(files, (pool.map if remote else map)(_survey, files), strict=True):
                 self._schemas.setdefault(schema, file)
-                first_row = 0
-                for group, rows in enumerate(counts):
-                    fragments += [Fragment(file, group, first_row, rows)] if rows else []
-                    first_row += rows
+                firsts = [0, *itertools.accumulate(counts)]
+                fragments += [Fragment(file, group, firsts[group], rows) for group, rows in enumerate(counts) if rows]
         return fragments
 
-    def sample(self, fragments: Sequence[Fragment], wanted: Wanted) -> list[Block]:
-        return []
-
     def _narrowed(self, wanted: Wanted) -> frozenset[str]:
-        """The columns to read. If a wanted one is missing, that is all of them, so that the error can list them."""
         known = dict.fromkeys(name for schema in self._schemas for name in schema.names)
         checks.present(self.columns, known)
         allowed = frozenset(self.columns or known)
-        return wanted if wanted and wanted <= allowed else allowed
+        return if_present(wanted, allowed) or allowed
 
     def caster(self, sample: Sequence[Block], wanted: Wanted) -> SchemaCaster:
-        """It needs no sample, since the footers hold every file's types."""
         wanted = self._narrowed(wanted)
         schemas = {file: pa.schema([f for f in schema if f.name in wanted]) for schema, file in self._schemas.items()}
         typed = super().caster([Block(file, None, 0, schema.empty_table()) for file, schema in schemas.items()], wanted)

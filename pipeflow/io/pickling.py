@@ -36,20 +36,23 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.classes: dict[int, type] = {}
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, type) and self.reply and value in _received:
-            return _class_sent, (_received[value],)
-        if isinstance(value, np.memmap) and not self.reply and (mapped := _reduce_memmap(value)):
-            return mapped
+        if isinstance(value, type):
+            return self._reduce_class(value)
+        if isinstance(value, np.memmap) and not self.reply:
+            return _reduce_memmap(value)
         if isinstance(value, types.CodeType):  # cloudpickle drops the file's name, which tracebacks need
             return _code_in_file, (*self.dispatch_table[types.CodeType](value), value.co_filename)
-        if is_tensor(value) and (plain := _reduce_tensor(value)):
-            return plain
-        reduced = super().reducer_override(value)
-        if isinstance(value, type) and reduced is not NotImplemented and self.local:
-            _sent[id(value)] = value
-            return _class_sent, (id(value),)
-        if isinstance(value, type) and reduced is not NotImplemented and not self.reply:
-            _sent[id(value)] = self.classes[id(value)] = value
+        return _reduce_tensor(value) if is_tensor(value) else super().reducer_override(value)
+
+    def _reduce_class(self, kind: type) -> Any:
+        if self.reply and kind in _received:
+            return _class_sent, (_received[kind],)
+        reduced = super().reducer_override(kind)  # NotImplemented for a class that can be imported by name
+        if reduced is not NotImplemented and self.local:
+            _sent[id(kind)] = kind
+            return _class_sent, (id(kind),)
+        if reduced is not NotImplemented and not self.reply:
+            _sent[id(kind)] = self.classes[id(kind)] = kind
         return reduced
 
 
@@ -85,13 +88,14 @@ def _class_sent(token: int) -> type:
     return _sent[token]
 
 
-def _reduce_tensor(tensor: Any) -> tuple[Any, ...] | None:
-    """Torch's own pickling copies the data into the stream."""
+def _reduce_tensor(tensor: Any) -> Any:
+    """Sends a plain tensor as an array, out of band. Torch's own pickling would copy its data into the stream."""
     import torch
 
-    if type(tensor) is not torch.Tensor or not tensor.is_cpu or tensor.layout != torch.strided:
-        return None
-    return None if tensor.requires_grad or tensor.is_quantized else (_tensor_from, tensor_as_array(tensor))
+    plain = type(tensor) is torch.Tensor and tensor.is_cpu and tensor.layout == torch.strided
+    if not plain or tensor.requires_grad or tensor.is_quantized:
+        return NotImplemented
+    return _tensor_from, tensor_as_array(tensor)
 
 
 def _tensor_from(array: Any, viewed_as: str | None) -> Any:
@@ -101,13 +105,13 @@ def _tensor_from(array: Any, viewed_as: str | None) -> Any:
     return tensor.view(getattr(torch, viewed_as)) if viewed_as else tensor
 
 
-def _reduce_memmap(view: Any) -> tuple[Any, ...] | None:
+def _reduce_memmap(view: Any) -> Any:
     """A file that is mapped here is mapped there, not read."""
     whole = view
     while isinstance(whole.base, np.ndarray):
         whole = whole.base
     if not isinstance(whole.base, mmap.mmap) or not whole.filename or whole.mode == "c":
-        return None
+        return NotImplemented
     start = view.ctypes.data - whole.ctypes.data
     return _map_file, (str(whole.filename), whole.offset, whole.nbytes, view.shape, view.dtype, start, view.strides)
 

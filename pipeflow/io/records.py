@@ -10,6 +10,7 @@ from pipeflow.io.files import File, FileFormatError
 
 RECORD_LIMIT = 2**28
 span_bytes = 2**20
+_TOO_LONG = "a line or record is over the limit of 256 MiB, or a quote or bracket is never closed"
 
 
 class MalformedError(ValueError):
@@ -52,23 +53,23 @@ def spans_of(file: File, encoding: str, cut: Callable[[bytes], int], start: int 
         data, size = b"", span_bytes
         while True:
             data, ended = _filled(data, stream, max(size, 4), file.size)
-            if not start and b"\0" in data[:4]:
-                raise FileFormatError(
-                    f"{file} is not {encoding} text; if it is UTF-16 or UTF-32, say so with encoding="
-                )
-            if not start and data.startswith(codecs.BOM_UTF8):
-                data, start = data[3:], 3
+            if not start:
+                data, start = _after_byte_order_mark(file, encoding, data)
             span = _whole_records(Span(file, start, line, data), len if ended else cut)
             if end := len(span.data):
                 yield span
             if ended:
                 return
             if not end and len(data) > RECORD_LIMIT + 1:
-                raise span.error(
-                    0, "a line or record is over the limit of 256 MiB, or a quote or bracket is never closed"
-                )
+                raise span.error(0, _TOO_LONG)
             size = span_bytes if end else min(4 * size, RECORD_LIMIT + 2)
             start, line, data = start + end, line + line_ends(span.data), data[end:]
+
+
+def _after_byte_order_mark(file: File, encoding: str, data: bytes) -> tuple[bytes, int]:
+    if b"\0" in data[:4]:
+        raise FileFormatError(f"{file} is not {encoding} text; if it is UTF-16 or UTF-32, say so with encoding=")
+    return (data[3:], 3) if data.startswith(codecs.BOM_UTF8) else (data, 0)
 
 
 def _filled(data: bytes, stream: Any, size: int, stored: int | None) -> tuple[bytes, bool]:
@@ -89,8 +90,6 @@ def _whole_records(span: Span, cut: Callable[[bytes], int]) -> Span:
     except MalformedError as error:
         raise span.error(error.at, error.problem) from None
     except UnicodeDecodeError as error:
-        problem = (
-            f"the byte {span.data[error.start]:#x} is not UTF-8; name the file's encoding, as in encoding='cp1252'"
-        )
-        raise span.error(error.start, problem) from None
+        advice = "name the file's encoding, as in encoding='cp1252'"
+        raise span.error(error.start, f"the byte {span.data[error.start]:#x} is not UTF-8; {advice}") from None
     return Span(span.file, span.start, span.line, whole)

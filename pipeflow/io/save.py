@@ -1,6 +1,5 @@
 """Writing Parquet and Arrow IPC files, whole or not at all."""
 
-import contextlib
 import functools
 import itertools
 import os
@@ -51,8 +50,7 @@ def write(tables: Iterator[pa.Table], target: Path) -> None:
         drafts[-1].replace(target)
     finally:
         for draft in drafts:
-            with contextlib.suppress(FileNotFoundError):
-                draft.unlink()
+            draft.unlink(missing_ok=True)
 
 
 def _write_while_fitting(

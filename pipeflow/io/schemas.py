@@ -17,17 +17,18 @@ def common_fields(first: Iterable[pa.Field], second: Iterable[pa.Field]) -> list
 
 
 def _common_type(name: str, first: pa.DataType, second: pa.DataType) -> pa.DataType:
+    both = first, second
     if first == second or pa.types.is_null(second):
         return first
-    if pa.types.is_struct(first) and pa.types.is_struct(second):
+    if all(map(pa.types.is_struct, both)):
         return pa.struct(common_fields(first, second))
-    if is_list(first) and is_list(second):
+    if all(map(is_list, both)):
         return pa.large_list(_common_type(name, first.value_type, second.value_type))
-    if pa.uint64() in (first, second) and pa.types.is_integer(first) and pa.types.is_integer(second):
+    if pa.uint64() in both and all(map(pa.types.is_integer, both)):
         return pa.uint64()
-    plain = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in (first, second)]
+    schemas = [pa.schema({name: kind.value_type if pa.types.is_dictionary(kind) else kind}) for kind in both]
     try:
-        return pa.unify_schemas([pa.schema({name: kind}) for kind in plain], promote_options="permissive").types[0]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
     except pa.ArrowException:
         raise ValueError(f"{name!r} holds {second} here and {first} in earlier rows; give it one type") from None
 
@@ -38,14 +39,12 @@ def conform(table: pa.Table, fields: Iterable[pa.Field]) -> pa.Table:
     if table.schema.equals(schema):
         return table
     columns = []
-    for field in schema:
-        chunks = table[field.name].chunks if field.name in table.column_names else [pa.nulls(table.num_rows)]
+    for name, kind in zip(schema.names, schema.types, strict=True):
+        chunks = table[name].chunks if name in table.column_names else [pa.nulls(table.num_rows)]
         try:
-            columns.append(pa.chunked_array([_cast(chunk, field.type) for chunk in chunks], field.type))
+            columns.append(pa.chunked_array([_cast(chunk, kind) for chunk in chunks], kind))
         except pa.ArrowException as error:
-            raise ValueError(
-                f"{field.name!r} is {field.type} in other rows, which would change a value: {error}"
-            ) from None
+            raise ValueError(f"{name!r} is {kind} in other rows, which would change a value: {error}") from None
     return pa.Table.from_arrays(columns, schema=schema)
 
 
@@ -55,12 +54,11 @@ def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_null(array.type):
         return pa.nulls(len(array), kind)
     if pa.types.is_struct(kind) and pa.types.is_struct(array.type):
-        children = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
+        children = dict(zip(array.type.names, array.flatten(), strict=True))
         cast = [_cast(children.get(field.name, pa.nulls(len(array))), field.type) for field in kind]
         return pa.StructArray.from_arrays(cast, fields=list(kind), mask=array.is_null())
     if pa.types.is_large_list(kind) and is_list(array.type):
         offsets = pa.array([0, *array.value_lengths().fill_null(0).to_numpy().cumsum(dtype="int64").tolist()])
-        return pa.LargeListArray.from_arrays(
-            offsets, _cast(array.flatten(), kind.value_type), kind, mask=array.is_null()
-        )
+        values = _cast(array.flatten(), kind.value_type)
+        return pa.LargeListArray.from_arrays(offsets, values, kind, mask=array.is_null())
     return array.cast(kind)

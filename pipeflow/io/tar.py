@@ -79,11 +79,9 @@ def _content(archive: Any, member: tarfile.TarInfo) -> bytes:
 
 
 def _table(samples: list[dict[str, Any]]) -> pa.Table:
-    names = dict.fromkeys(name for sample in samples for name in sample)
-    fields = {name: [sample.get(name) for sample in samples] for name in names}
-    return pa.table(
-        {name: pa.array(f, pa.large_string()) if name == "key" else _binary(f) for name, f in fields.items()}
-    )
+    extensions = dict.fromkeys(name for sample in samples for name in sample if name != "key")
+    keys = pa.array([sample["key"] for sample in samples], pa.large_string())
+    return pa.table({"key": keys} | {name: _binary([sample.get(name) for sample in samples]) for name in extensions})
 
 
 def _binary(contents: list[Any]) -> pa.Array:

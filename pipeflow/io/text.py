@@ -15,29 +15,24 @@ _SCHEMA = pa.schema({"text": pa.large_string()})
 
 class Text(Format):
     columns = ("text",)
+    _sampled_files = 0  # the type is always the same
 
     def __init__(self, keep_empty: bool, encoding: str) -> None:
         self.keep_empty, self.encoding = keep_empty, records.canonical(encoding)
 
-    def sample(self, fragments: Sequence[Fragment], wanted: Wanted) -> list[Block]:
-        return []
-
     def blocks(self, fragment: Fragment, offset: Any, wanted: Wanted) -> Iterator[Block]:
         start, line, row = offset or (0, 1, 0)
         for span in records.spans_of(fragment.file, self.encoding, records.after_last_line, start, line):
-            lines = self._lines(_with_line_feeds(span.data))[0]
-            yield Block(fragment.file, (span.start, span.line, row), row, pa.Table.from_arrays([lines], schema=_SCHEMA))
-            row += len(lines)
+            table = self._lines(_with_line_feeds(span.data))[0]
+            yield Block(fragment.file, (span.start, span.line, row), row, table)
+            row += len(table)
 
     def together(self, fragments: Sequence[Fragment], wanted: Wanted) -> tuple[pa.Table, list[int]]:
-        texts = list(
-            map(_with_line_feeds, tiny_files.contents([fragment.file for fragment in fragments], self.encoding))
-        )
-        lines, ends = self._lines(b"".join(texts))
-        counts = np.diff(ends.searchsorted(np.cumsum(list(map(len, texts)))), prepend=0)
-        return pa.Table.from_arrays([lines], schema=_SCHEMA), counts.tolist()
+        texts = list(map(_with_line_feeds, tiny_files.contents(fragments, self.encoding)))
+        table, ends = self._lines(b"".join(texts))
+        return table, np.diff(ends.searchsorted(np.cumsum(list(map(len, texts)))), prepend=0).tolist()
 
-    def _lines(self, data: bytes) -> tuple[pa.Array, Array]:
+    def _lines(self, data: bytes) -> tuple[pa.Table, Array]:
         """The rows, and where each ends in the data."""
         ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
         ends = np.append(ends, len(data)) if data[-1:] not in b"\n" else ends
@@ -45,8 +40,8 @@ class Text(Format):
         if not self.keep_empty:
             kept = np.diff(offsets, prepend=-1) > 0
             offsets, ends = offsets[kept], ends[kept[1:]]
-        letters = pa.py_buffer(data.replace(b"\n", b""))
-        return pa.LargeStringArray.from_buffers(len(ends), pa.py_buffer(offsets), letters), ends
+        buffers = pa.py_buffer(offsets), pa.py_buffer(data.replace(b"\n", b""))
+        return pa.Table.from_arrays([pa.LargeStringArray.from_buffers(len(ends), *buffers)], schema=_SCHEMA), ends
 
 
 def _with_line_feeds(data: bytes) -> bytes:

@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Sequence
 
-from pipeflow.io.files import File
+from pipeflow.io.format import Fragment
 
 _LINE_FEED = ord("\n")
 _FILES_A_TURN = 64
@@ -14,9 +14,9 @@ _PATIENCE = 0.004  # seconds
 _reading = threading.Lock()
 
 
-def contents(files: Sequence[File], encoding: str) -> list[bytes]:
+def contents(fragments: Sequence[Fragment], encoding: str) -> list[bytes]:
     """UTF-8 without a byte order mark, each ending in a line end. The files are local and not compressed."""
-    stored = read_all([file.path for file in files], [file.size for file in files])
+    stored = read_all([fragment.file.path for fragment in fragments], [fragment.file.size for fragment in fragments])
     recoded = stored if encoding == "utf-8" else [data.decode(encoding).encode() for data in stored]
     texts = [data.removeprefix(codecs.BOM_UTF8) for data in recoded]
     found = [text if not text or text[-1] == _LINE_FEED else text + b"\n" for text in texts]

@@ -90,15 +90,10 @@ class Vocab:
         chosen = dataset.take() if columns is None else dataset.project(columns)
         for row in chosen.create_tuple_iterator(num_epochs=1, output_numpy=True, seed=0):
             for cell in row:
-                tokens = [cell] if isinstance(cell, str) else cell
-                if not isinstance(tokens, list) and np.size(tokens):
-                    raise TypeError(f"a vocabulary is made from text, not {cell!r:.60}; name the columns")
-                while len(tokens) and isinstance(tokens[0], list):
-                    tokens = list(itertools.chain.from_iterable(tokens))
-                counts.update(tokens)
+                counts.update(_tokens_in(cell))
         least, most = freq_range or (None, None)
-        words = [w for w, n in counts.items() if (least or 0) <= n <= (most or n) and w not in (special_tokens or ())]
-        words.sort(key=lambda word: (-counts[word], word))
+        words = [word for word, count in counts.items() if (least or 0) <= count <= (most or count)]
+        words = sorted(set(words).difference(special_tokens or ()), key=lambda word: (-counts[word], word))
         return cls.from_list(words[: checks.optional_integer("top_k", top_k)], special_tokens, special_first)
 
     def vocab(self) -> dict[str, int]:
@@ -136,6 +131,15 @@ class Vocab:
         return f"<Vocab of {len(self):,} tokens, {hashlib.sha256(ascii(self._tokens).encode()).hexdigest()[:6]}>"
 
 
+def _tokens_in(cell: Any) -> Any:
+    tokens = [cell] if isinstance(cell, str) else cell
+    if not isinstance(tokens, list) and np.size(tokens):
+        raise TypeError(f"a vocabulary is made from text, not {cell!r:.60}; name the columns")
+    while len(tokens) and isinstance(tokens[0], list):
+        tokens = list(itertools.chain.from_iterable(tokens))
+    return tokens
+
+
 class Lookup(Transform):
     """From tokens to their ids. Without `unknown_token`, a token outside the vocabulary raises.
 
@@ -163,9 +167,8 @@ class Lookup(Transform):
         ids = np.fromiter(map(self.ids.get, words, itertools.repeat(-1)), np.int64, len(words))
         if len(missing := np.flatnonzero(ids < 0)):
             text_in(Objects.of([words[index] for index in missing.tolist()]))  # a null is not an unknown token
+            if self.unknown < 0:
+                token = words[missing[0]]
+                raise ValueError(f"the token {token!r} is not in the vocabulary; give Lookup an unknown_token")
             ids[missing] = self.unknown
-        if len(missing) and self.unknown < 0:
-            raise ValueError(
-                f"the token {words[np.argmin(ids)]!r} is not in the vocabulary; give Lookup an unknown_token"
-            )
         return Dense(converted(ids, self.dtype)[which])

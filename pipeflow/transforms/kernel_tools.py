@@ -21,16 +21,19 @@ def as_arrays(column: Column) -> Column:
         column = column.inner
     if isinstance(column, NullColumn) and column.lists:
         return column.untyped()
-    if isinstance(column, Dense | Arrays) or (isinstance(column, Ragged) and isinstance(column.values, Dense)):
+    values = column.values if isinstance(column, Ragged) else column
+    if isinstance(values, Dense) or isinstance(column, Arrays):
         return column
-    if isinstance(column.values if isinstance(column, Ragged) else column, Nullable | NullColumn):
+    if isinstance(values, Nullable | NullColumn):
         raise ValueError("the column has nulls; use fill_null or drop_null first")
-    cells = column.cells(OutputFormat.NUMPY)
-    for cell in cells:
-        if not hasattr(cell, "__array_interface__"):
-            advice = "; decode it first" * isinstance(cell, bytes) + "; see text.ToNumber" * isinstance(cell, str)
-            raise TypeError(f"expected numbers or arrays, not {type(cell).__name__}{advice}")
-    return Arrays([np.asarray(cell) for cell in cells])
+    return Arrays(list(map(_as_array, column.cells(OutputFormat.NUMPY))))
+
+
+def _as_array(cell: Any) -> Array:
+    if not hasattr(cell, "__array_interface__"):
+        advice = "; decode it first" * isinstance(cell, bytes) + "; see text.ToNumber" * isinstance(cell, str)
+        raise TypeError(f"expected numbers or arrays, not {type(cell).__name__}{advice}")
+    return np.asarray(cell)
 
 
 def cell_arrays(column: Column) -> list[Array]:
@@ -81,10 +84,6 @@ def end_to_end(parts: list[Ragged]) -> Ragged:
     starts = (np.cumsum(lengths) - lengths.ravel()).reshape(lengths.shape)
     runs = Ragged(concat([part.flat() for part in parts]), starts.T.ravel(), lengths.T.ravel())
     return Ragged.of(runs.flat(), lengths.sum(0))
-
-
-def constant_sequences(values: Any, rows: int) -> Ragged:
-    return as_sequences(from_cells([values])).take(np.zeros(rows, np.int64))
 
 
 def numeric_dtype(name: str, dtype: Any) -> np.dtype[Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeflow import checks
 from pipeflow.columns import padding
-from pipeflow.columns.arrays import Dense, Ragged, array_views, dtype_of
+from pipeflow.columns.arrays import Dense, Ragged, dtype_of
 from pipeflow.columns.base import Column
 from pipeflow.columns.build import concat, from_cells
 from pipeflow.columns.casting import fitted, promote
@@ -29,14 +29,14 @@ class PadEnd(Transform):
 
     def __init__(self, pad_shape: Sequence[int | None], pad_value: Any = None) -> None:
         self.shape = [checks.optional_integer("each of pad_shape", size) for size in pad_shape]
-        self.value = pad_value
+        self.sizes, self.value = np.array([size or 0 for size in self.shape], np.int64), pad_value
 
     def column(self, column: Column, draws: Draws) -> Column:
         column = tools.as_arrays(padding.text_as_arrays(column))
         shapes, dtype = column.shapes(), dtype_of(column)
         if shapes is None or dtype is None or shapes.shape[1] != len(self.shape):
             raise ValueError(f"pad_shape has {len(self.shape)} axes, and the cells must have as many")
-        targets = np.where([size is None for size in self.shape], shapes, [size or 0 for size in self.shape])
+        targets = np.where(self.sizes, self.sizes, shapes)
         if (shapes > targets).any():
             raise ValueError(f"a cell of shape {shapes.max(0).tolist()} is over pad_shape={self.shape}; Slice it first")
         value = ("" if dtype.kind == "O" else 0) if self.value is None else fitted("pad_value", self.value, dtype)
@@ -58,13 +58,8 @@ class Slice(Transform):
             raise ValueError("Slice needs a slice for at least one axis")
 
     def column(self, column: Column, draws: Draws) -> Column:
-        first = self.slices[0]
-        if (
-            isinstance(column, Ragged)
-            and len(self.slices) == 1
-            and isinstance(first, slice)
-            and first.step in (None, 1)
-        ):
+        first, *others = self.slices
+        if isinstance(column, Ragged) and not others and isinstance(first, slice) and first.step in (None, 1):
             start = _clipped(first.start or 0, column.lengths)
             stop = column.lengths if first.stop is None else _clipped(first.stop, column.lengths)
             return Ragged(column.values, column.starts + start, np.maximum(stop - start, 0))
@@ -91,16 +86,16 @@ class Concatenate(Transform):
         self.axis, self.prepend, self.append = checks.integer("axis", axis, None), prepend, append
 
     def apply(self, columns: list[Column], draws: Draws) -> list[Column]:
-        first, last = (
-            [] if end is None else [tools.constant_sequences(end, len(columns[0]))]
-            for end in (self.prepend, self.append)
-        )
-        parts = [*first, *columns, *last]
+        parts = [*_in_each_row(self.prepend, len(columns[0])), *columns, *_in_each_row(self.append, len(columns[0]))]
         if self.axis:
             rows = zip(*map(tools.cell_arrays, parts), strict=True)
             return [from_cells([np.concatenate(promote(cells), self.axis) for cells in rows])]
         joined = tools.end_to_end([tools.as_sequences(part) for part in parts])
         return [Ragged.of(unify("the result of Concatenate", joined.values), joined.lengths)]
+
+
+def _in_each_row(values: Any, rows: int) -> list[Column]:
+    return [] if values is None else [tools.as_sequences(from_cells([values])).take(np.zeros(rows, np.int64))]
 
 
 class Duplicate(Transform):
@@ -126,9 +121,9 @@ class Stack(Transform):
 
     def apply(self, columns: list[Column], draws: Draws) -> list[Column]:
         arrays = [tools.as_arrays(column) for column in columns]
-        if all(isinstance(column, Dense) for column in arrays):
-            return [Dense(self._joined([column.array for column in arrays if isinstance(column, Dense)]))]
-        rows = zip(*(array_views(column) or [] for column in arrays), strict=True)
+        if len(stacks := [column.array for column in arrays if isinstance(column, Dense)]) == len(arrays):
+            return [Dense(self._joined(stacks))]
+        rows = zip(*map(tools.cell_arrays, arrays), strict=True)
         return [from_cells([self._joined([cell[None] for cell in cells])[0] for cells in rows])]
 
     def _joined(self, stacks: list[Array]) -> Array:

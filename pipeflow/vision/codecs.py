@@ -1,5 +1,6 @@
 """Encoded images: JPEG through libjpeg-turbo directly, all else through Pillow and OpenCV."""
 
+import contextlib
 import functools
 import io
 import re
@@ -29,28 +30,27 @@ class Encoded:
     """An image whose header has been read. `height` and `width` are as it is shown."""
 
     def __init__(self, cell: Any, exif: bool) -> None:
-        if not (
-            isinstance(cell, bytes) or (isinstance(cell, np.ndarray) and cell.dtype == np.uint8 and cell.ndim == 1)
-        ):
-            advice = "; put ReadFile first" if isinstance(cell, str) else ""
+        is_buffer = isinstance(cell, np.ndarray) and cell.dtype == np.uint8 and cell.ndim == 1
+        if not is_buffer and not isinstance(cell, bytes):
+            advice = "; put ReadFile first" * isinstance(cell, str)
             raise TypeError(f"Decode needs the bytes of an image file, not {type(cell).__name__}{advice}")
         self.data, self._image, self._jpeg_colours = bytes(cell), None, None
-        if self.data.startswith(b"\xff\xd8"):
-            try:
-                height, width, self._jpeg_colours, _ = require("simplejpeg").decode_jpeg_header(self.data, strict=False)
-            except (ValueError, KeyError):
-                self._jpeg_colours = None
         self._plain_png = _is_plain_png(self.data)
-        if self._plain_png:
-            width, height = struct.unpack_from(">II", self.data, 16)
-        elif self._jpeg_colours is None:
-            width, height = self._opened().size
+        height, width = self.stored_size = self._read_header()
         if height * width > PIXEL_LIMIT:
             raise ValueError(f"the image claims {width}×{height} pixels, over the limit of {PIXEL_LIMIT:,}")
         self.orientation = self._orientation() if exif and not self._plain_png else 1
         self.flips = self.orientation in (3, 4, 7, 8), self.orientation in (2, 3, 6, 7)  # after any swap of axes
-        self.stored_size = height, width
         self.height, self.width = (width, height) if self.orientation > 4 else (height, width)
+
+    def _read_header(self) -> tuple[int, int]:
+        """The stored height and width. Pillow is slow to open a file, so it is asked last."""
+        if self.data.startswith(b"\xff\xd8"):
+            with contextlib.suppress(ValueError, KeyError):
+                height, width, self._jpeg_colours, _ = require("simplejpeg").decode_jpeg_header(self.data, strict=False)
+                return height, width
+        width, height = struct.unpack_from(">II", self.data, 16) if self._plain_png else self._opened().size
+        return height, width
 
     def _opened(self) -> Any:
         if self._image is None:
@@ -60,9 +60,8 @@ class Encoded:
             except (pillow.DecompressionBombError, pillow.DecompressionBombWarning) as error:
                 raise ValueError(f"the image claims more pixels than the limit of {PIXEL_LIMIT:,}: {error}") from None
             except (OSError, SyntaxError):
-                raise ValueError(
-                    f"these {len(self.data):,} bytes are no image in a known format, or a damaged one"
-                ) from None
+                size = len(self.data)
+                raise ValueError(f"these {size:,} bytes are no image in a known format, or a damaged one") from None
         return self._image
 
     def _orientation(self) -> int:
@@ -83,7 +82,8 @@ class Encoded:
     def pixels(self, raw: bool = False, reduction: int = 1) -> Array:
         """A JPEG may come back smaller, by about `reduction`, which is 1, 2, 4 or 8."""
         try:
-            image = self._jpeg(raw, reduction) if self.reducible else self._png() if self._plain_png else None
+            image = self._jpeg(raw, reduction) if self.reducible else None
+            image = self._by_opencv("IMREAD_COLOR_RGB") if self._plain_png else image
             image = self._by_pillow(raw) if image is None else image
         except (OSError, SyntaxError, ValueError) as error:
             raise ValueError(f"the image cannot be decoded, and may be damaged or cut off: {error}") from None
@@ -105,27 +105,30 @@ class Encoded:
             raise
         return image[..., 0] if grey else image
 
-    def _png(self) -> Array | None:
-        """OpenCV holds the GIL for less of the time. If it fails, Pillow gives the reason."""
+    def _by_opencv(self, flag: str) -> Any:
+        """OpenCV holds the GIL for less of the time than Pillow. It returns None for a damaged file."""
         cv2 = require("cv2")
-        image: Array | None = cv2.imdecode(np.frombuffer(self.data, np.uint8), cv2.IMREAD_COLOR_RGB)
-        return image
+        return cv2.imdecode(np.frombuffer(self.data, np.uint8), getattr(cv2, flag))
 
     def _by_pillow(self, raw: bool) -> Array:
         image = self._opened()
         if raw and image.format == "PNG" and self.data[24] == 16 and self.data[25]:  # Pillow has no 16-bit colour
             image.load()
-            channels: Array = require("cv2").imdecode(np.frombuffer(self.data, np.uint8), -1)
+            channels: Array = self._by_opencv("IMREAD_UNCHANGED")
             return channels[..., [0, 3] if self.data[25] == 4 else [2, 1, 0, 3][: channels.shape[2]]]
         if raw or image.mode == "RGB":
             stored = np.asarray(image)
             return stored.astype(stored.dtype.newbyteorder("="), copy=False)
-        if not image.mode.startswith(("I", "F")):
-            return np.asarray((image.convert("RGBA") if "transparency" in image.info else image).convert("RGB"))
-        levels = np.asarray(image)
-        if image.mode == "F" or levels.min() < 0 or levels.max() > 65535:
-            raise ValueError("its 32-bit values have no RGB form; give mode='raw'")
-        return ((levels.astype(np.uint32) + 128) // 257).astype(np.uint8)[..., None].repeat(3, 2)
+        return _as_rgb(image)
+
+
+def _as_rgb(image: Any) -> Array:
+    if not image.mode.startswith(("I", "F")):
+        return np.asarray((image.convert("RGBA") if "transparency" in image.info else image).convert("RGB"))
+    levels = np.asarray(image)  # Pillow would clip 16-bit grey at 255, so it is scaled here
+    if image.mode == "F" or levels.min() < 0 or levels.max() > 65535:
+        raise ValueError("its 32-bit values have no RGB form; give mode='raw'")
+    return ((levels.astype(np.uint32) + 128) // 257).astype(np.uint8)[..., None].repeat(3, 2)
 
 
 def _is_plain_png(data: bytes) -> bool:

@@ -11,7 +11,7 @@ from pipeflow.columns.memory import Array
 from pipeflow.extras import require
 from pipeflow.randomness.draws import Draws
 from pipeflow.transforms.base import Transform
-from pipeflow.vision.pixels import Fill, Inter, Range, as_stack, interpolation_of, interval, on_images, rotation, warped
+from pipeflow.vision.pixels import Fill, Inter, Range, as_stack, interpolation_of, interval, on_images, warped
 
 Operation = Callable[[Array, Any], Array]
 _LEVELS = np.arange(256, dtype=np.uint8)
@@ -74,9 +74,8 @@ def equalize(image: Array, _: Any) -> Any:
 def _each_image(column: Column, steps: list[list[tuple[Operation, Any]]]) -> Column:
     def run(stack: Array, rows: slice) -> Array:
         if stack.dtype != np.uint8 or stack.shape[3] not in (1, 3):
-            raise ValueError(
-                f"expected RGB or grey uint8 images, channels last, not {stack.dtype}{list(stack.shape[1:])}"
-            )
+            found = f"{stack.dtype}{list(stack.shape[1:])}"
+            raise ValueError(f"expected RGB or grey uint8 images, channels last, not {found}")
         done = []
         for image, own in zip(stack if stack.shape[3] == 3 else stack.repeat(3, 3), steps[rows], strict=True):
             for operation, amount in own:
@@ -108,21 +107,15 @@ class RandomColorAdjust(Transform):
             self.ranges["hue"] = turns
 
     def column(self, column: Column, draws: Draws) -> Column:
-        operations = [_ADJUSTMENTS[name] for name in self.ranges]
+        operations: list[Operation] = [_ADJUSTMENTS[name] for name in self.ranges]
         low, high = np.reshape(list(self.ranges.values()), (-1, 2)).T
         amounts = draws.uniform(low, high, each=len(operations)).tolist()
         orders = draws.uniform(each=len(operations)).argsort(1).tolist()
-        return _each_image(
-            column, [[(operations[n], own[n]) for n in order] for order, own in zip(orders, amounts, strict=True)]
-        )
+        steps = [[(operations[n], own[n]) for n in order] for order, own in zip(orders, amounts, strict=True)]
+        return _each_image(column, steps)
 
 
-_ADJUSTMENTS: dict[str, Operation] = {
-    "brightness": brightness,
-    "contrast": contrast,
-    "saturation": saturation,
-    "hue": hue,
-}
+_ADJUSTMENTS = {operation.__name__: operation for operation in (brightness, contrast, saturation, hue)}
 
 
 class RandAugment(Transform):
@@ -163,7 +156,7 @@ class RandAugment(Transform):
         (name, amount), (height, width), matrix = how, image.shape[:2], np.eye(2, 3)
         axis = int(name.endswith("y"))
         if name == "rotate":
-            matrix = rotation(30 * amount, width / 2, height / 2)
+            matrix = require("cv2").getRotationMatrix2D((width / 2, height / 2), 30 * amount, 1)
         elif name.startswith("shear"):
             matrix[axis, 1 - axis] = 0.3 * amount
         else:

@@ -14,10 +14,8 @@ from pipeflow.vision.windows import Windowed, Windows
 
 def _check_fits(size: tuple[int, int], heights: Array, widths: Array, advice: str) -> None:
     if (small := (heights < size[0]) | (widths < size[1])).any():
-        found = f"{heights[small][0]}×{widths[small][0]}"
-        raise ValueError(
-            f"the crop needs {size[0]}×{size[1]} pixels (height×width), but the image has {found}; {advice}"
-        )
+        needed, found = f"{size[0]}×{size[1]}", f"{heights[small][0]}×{widths[small][0]}"
+        raise ValueError(f"the crop needs {needed} pixels (height×width), but the image has {found}; {advice}")
 
 
 class Resize(Windowed):
@@ -30,7 +28,7 @@ class Resize(Windowed):
     heavy = True
 
     def __init__(self, size: Size, interpolation: Inter | str = Inter.BILINEAR, *, kinds: Kinds = None) -> None:
-        super().__init__(kinds)
+        super().__init__(kinds=kinds)
         self.size, self.keeps_ratio = pair("size", size), not isinstance(size, list | tuple)
         self.interpolation = interpolation_of("interpolation", interpolation)
 
@@ -48,7 +46,7 @@ class Crop(Windowed):
     """
 
     def __init__(self, coordinates: Sequence[int], size: Size, *, kinds: Kinds = None) -> None:
-        super().__init__(kinds)
+        super().__init__(kinds=kinds)
         self.corner, self.size = pair("coordinates", coordinates, 0), pair("size", size)
 
     def plan(self, heights: Array, widths: Array, draws: Draws) -> Windows:
@@ -64,7 +62,7 @@ class CenterCrop(Windowed):
     """
 
     def __init__(self, size: Size, *, kinds: Kinds = None) -> None:
-        super().__init__(kinds)
+        super().__init__(kinds=kinds)
         self.size = pair("size", size)
 
     def plan(self, heights: Array, widths: Array, draws: Draws) -> Windows:
@@ -84,22 +82,28 @@ class Pad(Windowed):
     def __init__(
         self, padding: Size, fill_value: Fill = 0, padding_mode: Border | str = Border.CONSTANT, *, kinds: Kinds = None
     ) -> None:
-        super().__init__(kinds)
-        self._set_padding(padding, fill_value, padding_mode)
+        super().__init__(kinds=kinds)
+        sides = list(padding) if isinstance(padding, list | tuple) else [padding]
+        if len(sides) not in (1, 2, 4):
+            forms = "one number, (across, down) or (left, top, right, bottom)"
+            raise ValueError(f"padding must be {forms}, not {padding!r}")
+        self.sides = [checks.integer("padding", side, 0) for side in sides * (4 // len(sides))]
+        self.border = Border(checks.choice("padding_mode", padding_mode, [border.value for border in Border]))
+        self.fill = fill_value
 
     def plan(self, heights: Array, widths: Array, draws: Draws) -> Windows:
         left, top, right, bottom = self.sides
         return Windows.of(len(heights), -top, -left, heights + top + bottom, widths + left + right)
 
 
-class RandomCrop(Windowed):
+class RandomCrop(Pad):
     """A part at a random place in the image, once that is padded as by `Pad`.
 
     >>> vision.RandomCrop(32, padding=4)(np.zeros((32, 32, 3), np.uint8)).shape
     (32, 32, 3)
     """
 
-    random = True
+    random, expands = True, False
 
     def __init__(
         self,
@@ -111,18 +115,16 @@ class RandomCrop(Windowed):
         *,
         kinds: Kinds = None,
     ) -> None:
-        super().__init__(kinds)
+        super().__init__(padding or 0, fill_value, padding_mode, kinds=kinds)
         self.size, self.pad_if_needed = pair("size", size), checks.flag("pad_if_needed", pad_if_needed)
-        self._set_padding(padding or 0, fill_value, padding_mode)
 
     def plan(self, heights: Array, widths: Array, draws: Draws) -> Windows:
         left, top, right, bottom = self.sides
         heights, widths = heights + top + bottom, widths + left + right
         if not self.pad_if_needed:
             _check_fits(self.size, heights, widths, "give pad_if_needed=True, or Resize it first")
-        down, across = (
-            draws.below(abs(room) + 1) + np.minimum(room, 0) for room in (heights - self.size[0], widths - self.size[1])
-        )
+        rooms = heights - self.size[0], widths - self.size[1]  # negative where the image is smaller than the crop
+        down, across = (draws.below(abs(room) + 1) + np.minimum(room, 0) for room in rooms)
         return Windows.of(len(heights), down - top, across - left, *self.size)
 
 
@@ -157,7 +159,7 @@ class RandomResizedCrop(Windowed):
         *,
         kinds: Kinds = None,
     ) -> None:
-        super().__init__(kinds)
+        super().__init__(kinds=kinds)
         self.size = pair("size", size)
         self.scale, self.ratio = interval("scale", scale), interval("ratio", ratio, least=1e-6)
         self.interpolation = interpolation_of("interpolation", interpolation)

@@ -21,9 +21,6 @@ class _Flip(Geometric[tuple[Array, Array]]):
     axis = 0  # x
     prob = 1.0
 
-    def __init__(self, *, kinds: Kinds = None) -> None:
-        super().__init__(kinds)
-
     def plan(self, heights: Array, widths: Array, draws: Draws) -> tuple[Array, Array]:
         return draws.chance(self.prob) if self.random else np.ones(len(heights), bool), np.stack([widths, heights], 1)
 

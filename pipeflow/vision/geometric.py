@@ -1,7 +1,7 @@
 """Transforms that move pixels, and masks and boxes with them."""
 
 from collections.abc import Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -20,7 +20,7 @@ Plan = TypeVar("Plan")
 class Geometric(Transform, Generic[Plan]):
     """Makes one plan for each row from the image's size, and applies it to every input column."""
 
-    def __init__(self, kinds: Kinds) -> None:
+    def __init__(self, *, kinds: Kinds = None) -> None:
         listed = (kinds,) if isinstance(kinds, str) else kinds
         self.kinds = listed and [checks.choice("each of kinds", kind, ("image", "mask", "boxes")) for kind in listed]
         if self.kinds is not None and not {"image", "mask"} & set(self.kinds):
@@ -59,13 +59,13 @@ class Geometric(Transform, Generic[Plan]):
 
 def _sizes(column: Column, kind: str) -> Array:
     arrays = as_arrays(column)
-    shapes = [cell.shape for cell in arrays.arrays] if hasattr(arrays, "arrays") else arrays.shapes()
-    first = tuple(map(int, shapes[0]))  # type: ignore[index]
+    shapes: Any = [cell.shape for cell in arrays.arrays] if hasattr(arrays, "arrays") else arrays.shapes()
+    first = tuple(map(int, shapes[0]))
     if len(first) not in (2, 3):
         raise ValueError(f"expected an image of shape (height, width, channels), not {first}; decode it first")
     if kind == "image" and channels_first(first):
         raise ValueError(f"an image of shape {first} has its channels first; put HWC2CHW or ToTensor after this step")
-    return np.array([shape[:2] for shape in shapes]) if isinstance(shapes, list) else shapes[:, :2]  # type: ignore[index]
+    return np.array([shape[:2] for shape in shapes]) if isinstance(shapes, list) else shapes[:, :2]
 
 
 def _moved_boxes(boxes: Array, matrices: Array, limits: Array) -> Array:

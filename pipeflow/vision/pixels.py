@@ -73,15 +73,20 @@ def interval(
     return low, checks.number(name, value[1], low, most)
 
 
+def with_channels(stack: Array) -> Array:
+    """A view of a stack of images, in which those without a channel axis have one."""
+    if stack.ndim not in (3, 4):
+        raise ValueError(f"expected an image of shape (height, width, channels), not {stack.shape[1:]}")
+    return stack if stack.ndim == 4 else stack[..., None]
+
+
 def on_images(column: Column, function: Callable[[Array, slice], Array]) -> Column:
-    """`on_stacks` for images. One without a channel axis has one for the call."""
+    """`on_stacks` for images. An image without a channel axis gains one for the call, and loses it again."""
 
-    def with_channels(stack: Array, rows: slice) -> Array:
-        if stack.ndim not in (3, 4):
-            raise ValueError(f"expected an image of shape (height, width, channels), not {stack.shape[1:]}")
-        return function(stack, rows) if stack.ndim == 4 else function(stack[..., None], rows)[..., 0]
+    def run(stack: Array, rows: slice) -> Array:
+        return function(stack, rows) if stack.ndim == 4 else function(with_channels(stack), rows)[..., 0]
 
-    return on_stacks(column, with_channels)
+    return on_stacks(column, run)
 
 
 def as_stack(images: list[Array]) -> Array:
@@ -139,9 +144,3 @@ def warped(image: Array, matrix: Array, height: int, width: int, mode: Inter, fi
     border = tuple(fill) if isinstance(fill, Sequence) else (fill,) * 4
     result = cv2.warpAffine(source, centered, (width, height), flags=flags, borderValue=border)
     return as_dtype(result.reshape(height, width, image.shape[2]), image.dtype)
-
-
-def rotation(degrees: float, x: float, y: float) -> Array:
-    """Counter-clockwise about a point."""
-    matrix: Array = require("cv2").getRotationMatrix2D((x, y), degrees, 1)
-    return matrix

@@ -33,13 +33,13 @@ class RandomRotation(Geometric[tuple[Array, Array]]):
         *,
         kinds: Kinds = None,
     ) -> None:
-        super().__init__(kinds)
+        super().__init__(kinds=kinds)
         self.degrees, self.resample = interval("degrees", degrees, 0, -np.inf), interpolation_of("resample", resample)
         self.expand, self.center, self.fill = checks.flag("expand", expand), center, fill_value
 
     def apply(self, columns: list[Column], draws: Draws) -> list[Column]:
-        sizes_differ = self.expand  # so each row goes on its own
-        return super().apply([Arrays(cell_arrays(column)) for column in columns] if sizes_differ else columns, draws)
+        """With `expand`, the results differ in size, so the images cannot be rotated as one stack."""
+        return super().apply([Arrays(cell_arrays(column)) for column in columns] if self.expand else columns, draws)
 
     def plan(self, heights: Array, widths: Array, draws: Draws) -> tuple[Array, Array]:
         angles, sizes = np.radians(draws.uniform(*self.degrees)), np.stack([widths, heights], 1)
@@ -57,9 +57,5 @@ class RandomRotation(Geometric[tuple[Array, Array]]):
     def pixels(self, stack: Array, plan: tuple[Array, Array], rows: slice, mask: bool) -> Array:
         mode, fill = (Inter.NEAREST, 0) if mask else (self.resample, self.fill)
         width, height = plan[1][rows][0].tolist()
-        return as_stack(
-            [
-                warped(image, matrix, height, width, mode, fill)
-                for image, matrix in zip(stack, plan[0][rows], strict=True)
-            ]
-        )
+        pairs = zip(stack, plan[0][rows], strict=True)
+        return as_stack([warped(image, matrix, height, width, mode, fill) for image, matrix in pairs])

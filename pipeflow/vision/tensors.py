@@ -14,6 +14,7 @@ from pipeflow.extras import require
 from pipeflow.randomness.draws import Draws
 from pipeflow.transforms.base import Transform
 from pipeflow.transforms.kernel_tools import cell_arrays, numeric_dtype, on_stacks
+from pipeflow.vision.pixels import with_channels
 
 _PIXELS_AT_ONCE = 2**18 - 1  # their planes stay in the cache, and OpenCV starts no threads of its own
 _LARGE_PLANE = 2**13
@@ -36,13 +37,11 @@ class _Pointwise(Transform):
         return None if mismatch else _Fused(self, later)
 
     def column(self, column: Column, draws: Draws) -> Column:
-        return on_stacks(
-            column, lambda stack, _: self._looked_up(stack) if self._suits_table(stack) else self.plainly(stack)
-        )
+        return on_stacks(column, self._run)
 
-    def _suits_table(self, stack: Array) -> bool:
+    def _run(self, stack: Array, _: slice) -> Array:
         images = stack.ndim == 4 and stack.shape[3] <= 4 and not self.reads_chw
-        return images and stack.dtype == np.uint8 and stack.size > 0
+        return self._looked_up(stack) if images and stack.dtype == np.uint8 and stack.size else self.plainly(stack)
 
     def _looked_up(self, stack: Array) -> Array:
         cv2, (count, height, width, channels) = require("cv2"), stack.shape
@@ -131,9 +130,7 @@ class HWC2CHW(_Pointwise):
     transposes = True
 
     def plainly(self, stack: Array) -> Array:
-        if stack.ndim not in (3, 4):
-            raise ValueError(f"expected an image of shape (height, width, channels), not {stack.shape[1:]}")
-        return stack[:, None] if stack.ndim == 3 else stack.transpose(0, 3, 1, 2)
+        return with_channels(stack).transpose(0, 3, 1, 2)
 
 
 class ToTensor(HWC2CHW):

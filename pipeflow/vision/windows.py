@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from pipeflow import checks
 from pipeflow.columns import memory
 from pipeflow.columns.memory import Array
 from pipeflow.vision.geometric import Geometric
-from pipeflow.vision.pixels import Border, Fill, Inter, Size, resized
+from pipeflow.vision.pixels import Border, Fill, Inter, resized
 
 
 class Windows(NamedTuple):
@@ -66,16 +65,6 @@ class Windowed(Geometric[Windows]):
         result[:] = np.full(result.shape[2:], fill, stack.dtype) if np.ndim(fill) else fill
         result[:, above : above + height, before : before + width] = stack
         return result
-
-    def _set_padding(self, padding: Size, fill_value: Fill, padding_mode: Border | str) -> None:
-        sides = list(padding) if isinstance(padding, list | tuple) else [padding]
-        if len(sides) not in (1, 2, 4):
-            raise ValueError(
-                f"padding must be one number, (across, down) or (left, top, right, bottom), not {padding!r}"
-            )
-        self.sides = [checks.integer("padding", side, 0) for side in sides * (4 // len(sides))]
-        self.border = Border(checks.choice("padding_mode", padding_mode, [border.value for border in Border]))
-        self.fill = fill_value
 
 
 def _parts(stack: Array, rows: Array, top: Array, left: Array, height: int, width: int) -> Array:

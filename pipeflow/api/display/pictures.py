@@ -22,7 +22,7 @@ def _tag(image: Any, width: int, height: int, description: str) -> str:
     return f'<img alt="{description}" style="width:{width}px;height:{height}px" src="data:image/png;base64,{data}">'
 
 
-def _pixels(array: Array) -> Array | None:
+def _pixels(array: Array) -> Any:
     """HWC bytes from an array that looks like an image: HWC or CHW, bytes or normalised floats."""
     if array.ndim == 2 and array.dtype == np.uint8:
         array = array[..., None]
@@ -32,11 +32,15 @@ def _pixels(array: Array) -> Array | None:
         array = array.transpose(1, 2, 0)
     if array.shape[2] not in (1, 3, 4) or min(array.shape[:2]) < 5:
         return None
-    if array.dtype != np.uint8:
-        array = np.nan_to_num(array.astype(np.float32), posinf=0, neginf=0)
-        low, high = (0, 1) if array.min() >= 0 and array.max() <= 1 else (array.min(), array.max())
-        array = ((array - low) * (255 / ((high - low) or 1))).astype(np.uint8)
-    return array[..., 0] if array.shape[2] == 1 else array
+    return _as_bytes(array[..., 0] if array.shape[2] == 1 else array)
+
+
+def _as_bytes(array: Array) -> Any:
+    if array.dtype == np.uint8:
+        return array
+    array = np.nan_to_num(array.astype(np.float32), posinf=0, neginf=0)
+    low, high = (0, 1) if array.min() >= 0 and array.max() <= 1 else (array.min(), array.max())
+    return ((array - low) * (255 / ((high - low) or 1))).astype(np.uint8)
 
 
 def thumbnail(cell: Any) -> str:
@@ -47,9 +51,8 @@ def thumbnail(cell: Any) -> str:
     if isinstance(cell, bytes):
         with contextlib.suppress(Exception):
             image = require("PIL.ImageOps").exif_transpose(pillow.open(io.BytesIO(cell))).convert("RGB")
-    elif isinstance(cell, np.ndarray):
-        pixels = _pixels(cell)
-        image = None if pixels is None else pillow.fromarray(pixels)
+    elif isinstance(cell, np.ndarray) and (pixels := _pixels(cell)) is not None:
+        image = pillow.fromarray(pixels)
     elif isinstance(cell, pillow.Image):
         image = cell.convert("RGB")
     if image is None:

@@ -2,7 +2,6 @@
 
 import html
 import reprlib
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from pipeflow.api.display import pictures
 from pipeflow.api.display.style import STYLE
 from pipeflow.columns.base import OutputFormat
 from pipeflow.columns.chunk import Chunk
-from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Layout
 from pipeflow.ops.batching.pad import SHOWN_MASK
 from pipeflow.runtime.stats import aligned
@@ -28,31 +26,33 @@ def _kind(cell: Any) -> str:
 
 
 def _values(cell: Any, room: int = _CHARACTERS) -> str:
+    """A short text for a cell, of about `room` characters at most."""
     if isinstance(cell, str):
         return repr(cell if len(cell) <= room else cell[: room - 1] + "…")
     if isinstance(cell, bytes):
         return f"{cell!r}" if len(cell) <= 16 else f"{len(cell):,} bytes"
-    if isinstance(cell, np.generic | np.ndarray) and not cell.ndim:
-        return f"{cell:.4g}" if cell.dtype.kind == "f" else str(cell)
-    if isinstance(cell, np.ndarray) and cell.ndim > 2:
-        return f"{_values(cell.min())} … {_values(cell.max())}" if cell.size and cell.dtype.kind in "biuf" else ""
-    if isinstance(cell, np.ndarray | list):
-        shown: list[str] = []
-        for item in cell[:_ITEMS]:
-            text = _kind(item) if getattr(item, "ndim", 0) > 1 else _values(item, room // 2)
-            if shown and len(", ".join([*shown, text])) > room - 5:
-                break
-            shown.append(text)
-        return f"[{', '.join(shown + ['…'] * (len(cell) > len(shown)))}]"
+    if isinstance(cell, np.generic | np.ndarray | list):
+        return _first_items(cell, room) if getattr(cell, "ndim", 1) in (1, 2) else _number_or_range(cell)
     if layout := Layout.of(cell):
-        return (
-            "{"
-            + ", ".join(f"{field}: {_values(layout.read([cell], field)[0], room // 2)}" for field in layout.fields)
-            + "}"
-        )
-    if hasattr(cell, "getbands"):
-        return f"{cell.mode} image, {cell.width}×{cell.height}"
-    return reprlib.repr(cell)
+        fields = (f"{field}: {_values(layout.read([cell], field)[0], room // 2)}" for field in layout.fields)
+        return "{" + ", ".join(fields) + "}"
+    return f"{cell.mode} image, {cell.width}×{cell.height}" if hasattr(cell, "getbands") else reprlib.repr(cell)
+
+
+def _number_or_range(cell: Any) -> str:
+    if not cell.ndim:
+        return f"{cell:.4g}" if cell.dtype.kind == "f" else str(cell)
+    return f"{_values(cell.min())} … {_values(cell.max())}" if cell.size and cell.dtype.kind in "biuf" else ""
+
+
+def _first_items(cell: Any, room: int) -> str:
+    shown: list[str] = []
+    for item in cell[:_ITEMS]:
+        text = _kind(item) if getattr(item, "ndim", 0) > 1 else _values(item, room // 2)
+        if shown and len(", ".join([*shown, text])) > room - 5:
+            break
+        shown.append(text)
+    return f"[{', '.join(shown + ['…'] * (len(cell) > len(shown)))}]"
 
 
 class Preview:
@@ -69,10 +69,8 @@ class Preview:
         columns = chunk.columns if chunk else {}
         cells = {name: column.cells(OutputFormat.NUMPY) for name, column in columns.items()}
         self._cells = {name: cells[name] for name in cells if not name.startswith(SHOWN_MASK)}
-        self._masks: dict[str, Sequence[Array]] = {
-            n.removeprefix(SHOWN_MASK): cells[n] for n in cells.keys() - self._cells
-        }
-        self._batched = batched
+        self._masks = {name.removeprefix(SHOWN_MASK): cells[name] for name in cells.keys() - self._cells}
+        self._rows, self._batched = range(len(next(iter(self._cells.values()), []))), batched
 
     def _heading(self, cells: list[Any]) -> str:
         """The type that all cells share, or the part of it that they do."""
@@ -88,14 +86,11 @@ class Preview:
             notes.append(f"{1 - self._masks[name][row].mean():.0%} padding")
         return ", ".join(notes)
 
-    def _row_numbers(self) -> range:
-        return range(len(next(iter(self._cells.values()))))
-
     def __repr__(self) -> str:
         if not self._cells:
             return "(no rows)"
         rows = [["", *(repr(name)[1:-1] for name in self._cells)], ["", *map(self._heading, self._cells.values())]]
-        for row in self._row_numbers():
+        for row in self._rows:
             texts = [f"{_values(cells[row])}  {self._notes(name, row)}".strip() for name, cells in self._cells.items()]
             rows.append([str(row), *texts])
         return aligned(rows)
@@ -108,7 +103,7 @@ class Preview:
             for name, cells in self._cells.items()
         )
         thumbnails, body = {name: self._thumbnails(cells) for name, cells in self._cells.items()}, ""
-        for row in self._row_numbers():
+        for row in self._rows:
             cells = "".join(self._html_cell(name, row, thumbnails[name]) for name in self._cells)
             body += f"<tr><td><small>{row}</small></td>{cells}</tr>"
         return f'{STYLE}<div class="pipeflow"><table><tr><th></th>{head}</tr>{body}</table></div>'

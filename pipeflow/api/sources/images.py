@@ -34,6 +34,13 @@ def _folder(dataset_dir: str | os.PathLike[str]) -> Path:
     return folder
 
 
+def _classes_in(folder: Path, chosen: Mapping[str, int]) -> dict[str, int]:
+    names = sorted(path.name for path in folder.iterdir() if path.is_dir() and not path.name.startswith(_NO_CLASS))
+    if missing := set(chosen) - set(names):
+        raise FileNotFoundError(f"class_indexing names {sorted(missing)}, but the folders in {folder} are {names}")
+    return dict(chosen or {name: label for label, name in enumerate(names)})
+
+
 class ImageFolderDataset(Dataset):
     """One subfolder for each class. `image` holds a file's bytes, or with `decode=True` its RGB pixels.
 
@@ -56,14 +63,7 @@ class ImageFolderDataset(Dataset):
         **options: Unpack[SourceOptions],
     ) -> None:
         folder = _folder(dataset_dir)
-        classes = sorted(
-            entry.name for entry in folder.iterdir() if entry.is_dir() and not entry.name.startswith(_NO_CLASS)
-        )
-        if missing := set(class_indexing or ()) - set(classes):
-            raise FileNotFoundError(
-                f"class_indexing names {sorted(missing)}, but the folders in {folder} are {classes}"
-            )
-        self._classes = dict(class_indexing or {name: label for label, name in enumerate(classes)})
+        self._classes = _classes_in(folder, class_indexing or {})
         endings = tuple(f".{e.lower().lstrip('.')}" for e in checks.names("extensions", extensions or _IMAGES.split()))
         found = [
             (path, checks.integer("each label in class_indexing", self._classes[name], None))
@@ -92,11 +92,8 @@ class ImageFolderDataset(Dataset):
 
 
 def _parts(usage: Usage) -> list[str]:
-    return (
-        ["train", "test"]
-        if checks.choice("usage", usage, (None, "train", "test", "all")) in (None, "all")
-        else [str(usage)]
-    )
+    checks.choice("usage", usage, (None, "train", "test", "all"))
+    return ["train", "test"] if usage in (None, "all") else [str(usage)]
 
 
 def _joined(read: Callable[..., tuple[Array, Array]], files: list[list[File]]) -> dict[str, Column]:
@@ -116,11 +113,10 @@ class MnistDataset(Dataset):
     def __init__(self, dataset_dir: str | os.PathLike[str], usage: Usage = None, **options: Unpack[SourceOptions]):
         folder, prefixes = _folder(dataset_dir), [part.replace("test", "t10k") for part in _parts(usage)]
         names = [[f"{prefix}-images[-.]idx3-ubyte", f"{prefix}-labels[-.]idx1-ubyte"] for prefix in prefixes]
-        pairs = [pair for pair in (image_sets.find(folder, both) for both in names) if pair]
+        pairs = list(filter(None, (image_sets.find(folder, both) for both in names)))
         if len(pairs) < (len(names) if usage else 1) or min(map(len, pairs)) < 2:
-            raise FileNotFoundError(
-                f"{folder} lacks some of {[n.replace('[-.]', '-') for both in names for n in both]}"
-            )
+            wanted = [name.replace("[-.]", "-") for both in names for name in both]
+            raise FileNotFoundError(f"{folder} lacks some of {wanted}")
         make = functools.partial(_joined, image_sets.read_mnist, pairs)
         super().__init__(with_options(InMemory("MnistDataset", make, _NAMES, files=folder, usage=usage), **options))
 

@@ -1,7 +1,7 @@
 """The keywords that every source takes, as the steps that they stand for."""
 
 from collections.abc import Iterable
-from typing import Any, TypedDict
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
@@ -25,42 +25,41 @@ class SourceOptions(TypedDict, total=False):
     num_parallel_workers: int | None
 
 
-def with_options(
-    node: Node,
-    *,
-    num_samples: int | None = None,
-    shuffle: bool | None = None,
-    sampler: Iterable[int] | None = None,
-    num_shards: int | None = None,
-    shard_id: int | None = None,
-    num_parallel_workers: int | None = None,
-) -> Node:
-    checks.optional_integer("num_parallel_workers", num_parallel_workers)
-    size, rank, shuffle = num_shards, shard_id, checks.flag("shuffle", shuffle or False)
-    limits = [checks.optional_integer("num_samples", num_samples)]
-    if sampler is not None and not node.indexed:
-        raise TypeError(f"a sampler {NEEDS_INDEX}")
-    if sampler is not None and shuffle:
-        raise ValueError("a sampler decides the order, so it cannot be combined with shuffle=True")
+def with_options(node: Node, **options: Unpack[SourceOptions]) -> Node:
+    if unknown := options.keys() - SourceOptions.__optional_keys__:
+        raise TypeError(f"{node.name}() got an unexpected keyword argument {min(unknown)!r}")
+    checks.optional_integer("num_parallel_workers", options.get("num_parallel_workers"))
+    shuffle, sampler = checks.flag("shuffle", options.get("shuffle") or False), options.get("sampler")
+    shards = options.get("num_shards"), options.get("shard_id")
+    limits = [checks.optional_integer("num_samples", options.get("num_samples"))]
+    if sampler is not None:
+        node = _sampled(node, sampler, shuffle)
     if isinstance(sampler, DistributedSampler):
-        if size is not None or rank is not None:
+        if shards != (None, None):
             raise ValueError("DistributedSampler shards already, so it cannot be combined with num_shards")
-        shuffle, size, rank = sampler.shuffle, sampler.num_shards, sampler.shard_id
-    elif sampler is not None:
-        node = _sampled(node, sampler)
+        shuffle, shards = sampler.shuffle, (sampler.num_shards, sampler.shard_id)
     if isinstance(sampler, Sampler) and not isinstance(node, Sample):
         limits.append(sampler.num_samples)
-    if shuffle and node.indexed:
-        node, shuffle = Shuffle(node, None, None, True), False
-    if size is not None or rank is not None:
-        node = shard(node, size, rank, LENIENT)
-    if shuffle:  # after the shard, so that a rank reads only its own files
-        node = Shuffle(node, None, None, True)
-    limit = min(filter(None, limits), default=None)
+    node, limit = _shuffled_and_sharded(node, shuffle, shards), min(filter(None, limits), default=None)
     return node if limit is None else Take(node, limit)
 
 
-def _sampled(node: Node, sampler: Any) -> Node:
+def _shuffled_and_sharded(node: Node, shuffle: bool, shards: tuple[int | None, int | None]) -> Node:
+    """A stream is shuffled after it is sharded, so that a rank reads only its own files."""
+    if shuffle and node.indexed:
+        node, shuffle = Shuffle(node, None, None, True), False
+    if shards != (None, None):
+        node = shard(node, *shards, LENIENT)
+    return Shuffle(node, None, None, True) if shuffle else node
+
+
+def _sampled(node: Node, sampler: Any, shuffle: bool) -> Node:
+    if not node.indexed:
+        raise TypeError(f"a sampler {NEEDS_INDEX}")
+    if shuffle:
+        raise ValueError("a sampler decides the order, so it cannot be combined with shuffle=True")
+    if isinstance(sampler, DistributedSampler):
+        return node
     if isinstance(sampler, list | tuple | range | np.ndarray) or is_tensor(sampler):
         sampler = SubsetSampler(sampler)
     if isinstance(sampler, BuiltIn) and type(sampler).__iter__ is Sampler.__iter__:

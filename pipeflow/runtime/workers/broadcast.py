@@ -32,9 +32,10 @@ class Broadcast:
         return shared_memory.holds(self.file, pickled.buffers)
 
     def self_contained(self) -> Pickled:
-        """For workers that cannot map this machine's memory."""
-        buffers = self.body.buffers if self.file is None else shared_memory.map_buffers(self.file, self.sizes)
-        return Pickled(self.body.payload, [bytearray(buffer) for buffer in buffers])
+        """The snapshot together with its arrays, for workers that cannot map this machine's memory."""
+        if self.file is None:
+            return self.body
+        return Pickled(self.body.payload, shared_memory.map_buffers(self.file, self.sizes))
 
 
 _latest: weakref.WeakKeyDictionary[Any, Broadcast] = weakref.WeakKeyDictionary()

@@ -28,21 +28,17 @@ def process_identity() -> tuple[str, int]:
     return _IDENTITY, os.getpid()
 
 
-class _Parcel:
-    """A broadcast's bytes, in a wrapper that Dask does not look into."""
+class _Opaque:
+    """A copy of pickled data that any executor can send. Dask would search a plain tuple or list for tasks."""
 
     def __init__(self, pickled: Pickled) -> None:
-        self.pickled = pickled
+        self.pickled = Pickled(pickled.payload, [bytearray(buffer) for buffer in pickled.buffers])
 
 
-def _detached(pickled: Pickled) -> _Parcel:
-    return _Parcel(Pickled(pickled.payload, [bytearray(buffer) for buffer in pickled.buffers]))
-
-
-def _run(task: _Parcel, names: list[str], sender: tuple[str, int], *buffers: _Parcel) -> _Parcel | None:
+def _run(task: _Opaque, names: list[str], sender: tuple[str, int], *sent: _Opaque) -> _Opaque | None:
     """None asks for the broadcasts. Steps that asked for processes need not be thread-safe, and seed global state."""
     with contextlib.nullcontext() if sender == process_identity() else _one_at_a_time:
-        broadcasts = {name: buffer.pickled for name, buffer in zip(names, buffers, strict=False)}
+        broadcasts = {name: broadcast.pickled for name, broadcast in zip(names, sent, strict=False)}
         broadcasts |= {name: _kept[name] for name in names if name in _kept}
         if len(broadcasts) < len(set(names)):
             return None
@@ -50,7 +46,7 @@ def _run(task: _Parcel, names: list[str], sender: tuple[str, int], *buffers: _Pa
         _kept.update(broadcasts)
         while len(_kept) > max(_KEPT, len(names)):
             _kept.popitem(last=False)
-        return _detached(reply)
+        return _Opaque(reply)
 
 
 class ExternalJob:
@@ -58,33 +54,33 @@ class ExternalJob:
 
     def __init__(self, executor: Any, function: Callable[..., Any], broadcasts: Sequence[Broadcast], *arguments: Any):
         self._executor, self._broadcasts = executor, broadcasts
-        self._task = _detached(pickling.dumps((function, arguments)))
+        self._task = _Opaque(pickling.dumps((function, arguments)))
         self._future = self._submit(again=False)
 
     def _submit(self, again: bool) -> Any:
         arguments = self._task, [broadcast.name for broadcast in self._broadcasts], process_identity()
         if is_dask(self._executor):
             return self._executor.submit(_run, *arguments, *map(self._scatter, self._broadcasts), pure=False)
-        buffers = [_Parcel(broadcast.self_contained()) for broadcast in self._broadcasts if again]
-        return self._executor.submit(_run, *arguments, *buffers)
+        sent = [_Opaque(broadcast.self_contained()) for broadcast in self._broadcasts if again]
+        return self._executor.submit(_run, *arguments, *sent)
 
     def _scatter(self, broadcast: Broadcast) -> Any:
         client, future = _scattered.get(broadcast, (None, None))
         if client is not self._executor or future.status != "finished":
-            future = self._executor.scatter(_Parcel(broadcast.self_contained()), hash=False, broadcast=True)
+            future = self._executor.scatter(_Opaque(broadcast.self_contained()), hash=False, broadcast=True)
             _scattered[broadcast] = self._executor, future
         return future
 
     def result(self, timeout: float | None = None) -> Any:
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                if buffer := self._future.result(timeout):
+                if reply := self._future.result(timeout):
                     break
             except CancelledError:  # Dask lost every copy of a broadcast
                 if not attempts_left or not is_dask(self._executor):
                     raise
             self._future = self._submit(again=True)
-        result, error = pickling.loads(*buffer.pickled)
+        result, error = pickling.loads(*reply.pickled)
         if error is not None:
             raise error
         return result

@@ -106,14 +106,8 @@ class _Process:
         for broadcast in job.broadcasts:
             if broadcast not in self.broadcasts:
                 self.broadcasts.add(broadcast)
-                header = (
-                    "keep",
-                    broadcast.name,
-                    broadcast.sizes,
-                    {s.name for s in self.broadcasts},
-                    sys.path,
-                    os.getcwd(),
-                )
+                still_needed = {held.name for held in self.broadcasts}
+                header = "keep", broadcast.name, broadcast.sizes, still_needed, sys.path, os.getcwd()
                 self.channel.send(header, broadcast.body, file=broadcast.file, use_slot=False)
         self.channel.send(("run", [broadcast.name for broadcast in job.broadcasts]), job.task)
 
@@ -149,7 +143,7 @@ class _Driver:
             self._accept_jobs()
             try:
                 if self._jobs and not self.stopping:
-                    self._exchange()
+                    self._advance(self._jobs[0])
             except Exception as error:  # such as no descriptors left for a new process
                 self._end_process()
                 self._finish().set_exception(error)
@@ -165,13 +159,17 @@ class _Driver:
             else:
                 self.finished += 1
 
-    def _exchange(self) -> None:
-        job = self._jobs[0]
-        if job.abandoned_at and (not self._sent or time.monotonic() - job.abandoned_at > _GRACE):
-            if self._sent:
-                self._end_process()
-            self._finish().set_result(None)
+    def _advance(self, job: Job) -> None:
+        """Works on the oldest job, unless it was cancelled. One that is running gets a moment to end by itself."""
+        if not job.abandoned_at or (self._sent and time.monotonic() - job.abandoned_at <= _GRACE):
+            self._exchange(job)
             return
+        if self._sent:
+            self._end_process()
+        self._finish().set_result(None)
+
+    def _exchange(self, job: Job) -> None:
+        """Sends the waiting jobs, and waits briefly for the reply to the oldest. After a death, they are sent again."""
         process = self.process = self.process or _Process.start(self.worker_id)
         try:
             with contextlib.suppress(BrokenPipeError, ConnectionResetError):  # a reply may still wait to be read
