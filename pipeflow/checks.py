@@ -71,7 +71,7 @@ def optional_names(name: str, value: Any) -> tuple[str, ...] | None:
 
 
 def present(wanted: Iterable[str] | None, columns: Collection[str] | None) -> None:
-    """Every wanted column exists, as far as the columns are known."""
+    """Raises if a wanted column is missing. `columns` is None while they are not known."""
     if wanted is None or columns is None:
         return
     for name in wanted:

@@ -14,7 +14,7 @@ import torch
 import pipeflow as pf
 
 MAX_TOKENS, MAX_LENGTH = 2048, 256
-EPOCHS, MOST_STEPS = 5, 150  # steps in an epoch, so that a large file takes no longer
+EPOCHS, MOST_STEPS = 5, 150  # epochs are cut short, so that a large file takes no longer
 POOL, MOST_LINES = 8192, 100_000
 
 

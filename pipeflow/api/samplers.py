@@ -35,7 +35,7 @@ class Sampler:
 
 
 class BuiltIn(Sampler):
-    """Can tell any of its draws without making the earlier ones."""
+    """A sampler that computes any draw directly from its number, so that resuming replays nothing."""
 
     random = False
     replacement = False
@@ -159,7 +159,7 @@ class WeightedRandomSampler(BuiltIn):
             chosen = np.searchsorted(self._edges[:-1], uniform(draws, seed) * self._edges[-1], "right")
             return np.asarray(self._candidates[chosen])
         latest = self._latest
-        if latest is None or latest[0] != seed:  # a race of exponential clocks, each as fast as its weight
+        if latest is None or latest[0] != seed:  # sorting by exponential noise over weight draws without replacement
             times = -np.log1p(-uniform(self._candidates, seed)) / self.weights[self._candidates]
             latest = self._latest = seed, self._candidates[np.argsort(times, kind="stable")]
         return latest[1][draws]

@@ -8,7 +8,7 @@ from pipeflow.columns.objects import Strings
 
 
 def parse_numbers(text: pa.Array, kind: pa.DataType, *, leading_zeros: bool, rounding: bool) -> pa.Array:
-    """Raises `ValueError`. `rounding` lets an integer become the nearest float."""
+    """Raises `ValueError` for a value that does not fit. `rounding` lets an integer become the nearest float."""
     offsets = Strings(text).offsets()
     if offsets[-1] == offsets[0]:
         return text.cast(kind)

@@ -67,7 +67,7 @@ def _corner(target: Array, part: Array, left: bool) -> tuple[slice, ...]:
 
 
 def _suits_windows(column: Ragged, values: Array, sizes: Array, widths: Array) -> bool:
-    """Rows that lie in order are cheaper to scatter than to mask, if most of a batch is padding."""
+    """Whether `_pad_by_windows` can work and is fastest. It loses if most of a batch is padding."""
     if values.ndim > 1 or values.dtype.kind not in "biuf" or values.itemsize > 8 or not values.flags.c_contiguous:
         return False
     if len(column) < _MANY_ROWS * len(sizes) or not 0 < widths.min() <= widths.max() <= min(len(values), _WIDEST):
@@ -78,10 +78,10 @@ def _suits_windows(column: Ragged, values: Array, sizes: Array, widths: Array) -
 def _pad_by_windows(column: Ragged, values: Array, sizes: Array, widths: Array, value: Any, left: bool) -> list[Array]:
     """Copies a full width of values for each row, and then masks those that belong to its neighbours.
 
-    Both are one `memcpy` for each row, where an index for each value would take two to three times as long.
+    Each step is one `memcpy` for each row, where an index for each value would take two to three times as long.
     """
     bits, row_widths = values.view(f"u{values.itemsize}"), widths.repeat(sizes)
-    fill, edge = np.asarray(value, values.dtype).view(bits.dtype)[()], _edge(bits.dtype, left)
+    fill, edge = np.asarray(value, values.dtype).view(bits.dtype)[()], _mask_row(bits.dtype, left)
     wanted = column.starts + column.lengths - row_widths if left else column.starts
     firsts = np.minimum(np.maximum(wanted, 0), len(values) - row_widths)
     edges = _WIDEST - (row_widths - column.lengths if left else column.lengths)
@@ -100,8 +100,8 @@ def _pad_by_windows(column: Ragged, values: Array, sizes: Array, widths: Array, 
 
 
 @functools.cache
-def _edge(dtype: np.dtype[Any], left: bool) -> Array:
-    """All bits set on the side of the data, and none on the other."""
+def _mask_row(dtype: np.dtype[Any], left: bool) -> Array:
+    """A row of all-ones and all-zeros values. A window of it is the bit mask for a row of any length."""
     return np.repeat(np.array([0, np.iinfo(dtype).max][:: 1 if left else -1], dtype), _WIDEST)
 
 
@@ -110,7 +110,7 @@ def _windows(values: Array, width: int) -> Array:
 
 
 def _pad_short_rows(column: Ragged, values: Array, sizes: Array, widths: Array, value: Any, left: bool) -> list[Array]:
-    """All batches in one block, by one gather and one scatter."""
+    """Pads all batches in one block of memory, with one gather and one scatter, which suits short rows."""
     slots, flat = offsets_of(widths.repeat(sizes)), column.flat()
     assert isinstance(flat, Dense)
     block = memory.empty((int(slots[-1]), *values.shape[1:]), values.dtype)

@@ -34,7 +34,7 @@ def table_of(data: Any) -> pa.Table:
     if library == "pandas" and hasattr(data, "columns"):
         return pa.Table.from_pandas(data, preserve_index=any(name is not None for name in data.index.names))
     if library == "datasets" and hasattr(data, "features") and hasattr(data, "__len__"):
-        return data.with_format("arrow")[:]  # unlike its `data`, this follows any select, shuffle or filter
+        return data.with_format("arrow")[:]  # unlike data.data, slicing follows select, shuffle and filter
     if hasattr(data, "__arrow_c_stream__"):
         return pa.table(data)
     raise TypeError(

@@ -1,4 +1,4 @@
-"""CSV. Arrow splits the fields, and leaves them as text until `csv_types` has looked at them."""
+"""CSV. Arrow only splits the fields; `csv_types` converts them, since Arrow's guesses can change a value."""
 
 import dataclasses
 import functools
@@ -20,7 +20,7 @@ from pipeflow.io.files import FileFormatError, naming
 from pipeflow.io.format import Block, Format, Fragment, SchemaCaster, Wanted, if_present
 
 _DEFAULT_KINDS = {int: pa.int32(), float: pa.float32(), str: TEXT}
-_NO_ROW = re.compile(rb'\xef\xbb\xbf|"?sep=|[,;|\t ]*[\r\n]')  # at the start of a file, where it is passed over
+_NO_ROW = re.compile(rb'\xef\xbb\xbf|"?sep=|[,;|\t ]*[\r\n]')  # lines that may stand above a header
 _TOTAL = r"(?i)\s*(grand )?(totals?|sum):?\s*"
 
 
@@ -120,7 +120,7 @@ class Csv(Format):
         return kind
 
     def _is_typed_but_for(self, name: str, text: pa.Array, odd: pa.Scalar) -> bool:
-        """Each file may have the odd value once."""
+        """Whether the column would be more than text without every copy of `odd`, which each file may hold."""
         return self.converter.infer(name, text.filter(pc.not_equal(text, odd)))[0] not in (TEXT, None)
 
     def _convert(self, block: Block, name: str, kind: Kind | None, asked: bool) -> pa.Array:
@@ -141,7 +141,7 @@ class Csv(Format):
 
 
 def _only_words(row: pa.Table) -> bool:
-    """Of several cells, all are empty or start with no number."""
+    """Whether the row has several cells and none starts with a number, as in a header."""
     cells = [cell for column in row.columns for cell in column.to_pylist()]
     return len(cells) > 1 and not any(re.match(r"\s*[-+.]?\d", cell) for cell in cells)
 
@@ -164,7 +164,7 @@ def _split(data: bytes, header: Header) -> pa.Table:
     try:
         table = pa.csv.read_csv(
             pa.BufferReader(data),
-            # One block, since Arrow damages a quoted CRLF that falls between two.
+            # It is read as one block, since Arrow damages a quoted CRLF that falls between two blocks.
             pa.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=numbers),
             pa.csv.ParseOptions(delimiter=header.delimiter, newlines_in_values=True, invalid_row_handler=on_unfit),
             pa.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(numbers, TEXT)),

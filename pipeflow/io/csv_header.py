@@ -11,15 +11,15 @@ from pipeflow.io.files import File, FileFormatError
 
 _SEPARATORS = ",\t;|"
 _ROWS_SAMPLED = 50
-_LONGEST_SAMPLED = 2**16  # within the csv module's limit for a field, which is process-wide and not ours to raise
+_LONGEST_SAMPLED = 2**16  # bytes; this stays below the csv module's field limit, which is process-wide
 SKIP_ROWS = "If a title or notes stand above the header, pass over them with skip_rows"
 
 
 class Header(NamedTuple):
     delimiter: str
-    names: list[str]  # "" for a column after the last named one
-    start: int  # of the first row
-    line: int
+    names: list[str]  # a column after the last named one has the name ""
+    start: int  # the byte offset of the first row
+    line: int  # the line number of the first row
     padded: bool  # the file puts a space after each separator
 
 

@@ -9,7 +9,7 @@ _NOT_CLOSED = 'a quote opens a field and is not closed at its end; write a quote
 
 
 def quoted_ranges(data: bytes, delimiter: str) -> list[int]:
-    """The opening and closing quotes of the quoted fields, in turn. The last may lack its closing one."""
+    """The offsets of each quoted field's opening and closing quote. The last field may lack its closing one."""
     padded = np.frombuffer(b"\n" + data + b"\n", np.uint8)
     quotes = np.flatnonzero(padded == _QUOTE)
     edge = np.zeros(256, bool)

@@ -1,4 +1,4 @@
-"""Typing the text of CSV columns. Arrow converts; this decides when it may, since it would read 007 as 7."""
+"""Choosing the types of CSV columns. Arrow converts the text, but left alone it would read 007 as 7."""
 
 import contextlib
 import datetime
@@ -52,25 +52,25 @@ class Converter:
         self.decimal_point = checks.choice("decimal_point", decimal_point, ".,")
 
     def infer(self, name: str, text: pa.Array) -> tuple[Kind | None, pa.Array]:
-        """The narrowest type that changes no value, and the values. None where all are null."""
+        """The narrowest type that changes no value, and the converted values. The type is None if all are null."""
         as_text = self.convert(text, TEXT)
         present = self._cleaned(text[:64]).drop_null() or self._cleaned(text).drop_null()
         if not len(present):
             return (None, pa.nulls(len(text))) if as_text.null_count == len(text) else (TEXT, as_text)
         for kind in _INFERRED:
             if kind == pa.float64() and _all_match(present[:64], _WHOLE) and _all_match(self._cleaned(text), _WHOLE):
-                break  # integers that no integer type took
+                break  # these integers fit no integer type, and a float would round them
             with contextlib.suppress(ValueError):
                 self._cast(present[:64], kind, False)  # most types fail on the first values, which is quick
                 return kind, self.convert(text, kind)
-        self._refuse_disguised(name, present, text)
+        self._refuse_ambiguous(name, present, text)
         return TEXT, as_text
 
-    def _refuse_disguised(self, name: str, first: pa.Array, text: pa.Array) -> None:
+    def _refuse_ambiguous(self, name: str, first: pa.Array, text: pa.Array) -> None:
         for pattern, advice in _LOOKS_LIKE.items():
             if _all_match(first[:64], pattern) and _all_match(present := self._cleaned(text).drop_null(), pattern):
                 plain = pc.match_substring_regex(present, rf"^[-+]?\d*\{self.decimal_point}?\d+([eE][-+]?\d+)?$")
-                if not pc.all(plain).as_py():  # plain numbers are text here for their leading zeros or their size
+                if not pc.all(plain).as_py():  # plain numbers stay text on purpose, as with leading zeros
                     example = present[pc.index(plain, False).as_py()].as_py()
                     raise ValueError(
                         f"column {name!r}, as in {example!r}, seems to hold {advice.format(name=name)}. "
@@ -78,7 +78,7 @@ class Converter:
                     )
 
     def convert(self, text: pa.Array, kind: Kind, asked: bool = False) -> pa.Array:
-        """A type that the user `asked` for also takes leading zeros, and rounds as a float must."""
+        """Raises `ValueError` if a value does not fit. A type that the user `asked` for allows 007 and rounding."""
         if self.null_values is not None or not Strings(text).row_bytes().all():
             text = _nulled(text, ["", *(self.null_values or ())] if kind != TEXT else self.null_values or [""])
         if kind == TEXT:
@@ -126,7 +126,7 @@ def _all_match(text: pa.Array, pattern: str) -> bool:
 
 
 def _dates(text: pa.Array, kind: pa.DataType) -> pa.Array:
-    """ISO 8601, also with slashes or dots. A time with a zone becomes UTC."""
+    """Parses ISO 8601 dates, also with slashes or dots. A time with a zone becomes UTC."""
     try:
         return text.cast(kind)
     except pa.ArrowInvalid:

@@ -20,13 +20,13 @@ _CODECS = {"gz": "gzip", "tgz": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zs
 
 
 class FileFormatError(ValueError):
-    """Its message already names the file."""
+    """An error whose message already names the file, so that `naming` leaves it alone."""
 
 
 class File(NamedTuple):
     path: str
-    size: int | None  # on disk; a server may not tell
-    filesystem: Any = None  # fsspec's, or None for a local file
+    size: int | None  # bytes as stored, or None if a server does not tell
+    filesystem: Any = None  # an fsspec filesystem, or None for a local file
 
     def __str__(self) -> str:
         """A URL is shown without its password and query, which may be secret."""
@@ -39,18 +39,18 @@ class File(NamedTuple):
         return _CODECS.get((str(self) if self.filesystem else self.path).rpartition(".")[2].lower())
 
     def open(self) -> Any:
-        """The stored bytes, with random access."""
+        """Opens the file for random access, without decompressing it."""
         return pa.OSFile(self.path) if self.filesystem is None else self.filesystem.open(self.path, "rb")
 
     @contextlib.contextmanager
     def stream(self, start: int = 0, encoding: str = "utf-8") -> Iterator[Any]:
-        """The bytes from `start` on, once decompressed and recoded to UTF-8."""
-        on_web = self.filesystem is not None and "http" in self.filesystem.protocol  # it may not serve ranges
+        """Opens the content, decompressed and recoded to UTF-8, at its byte `start`."""
+        on_web = self.filesystem is not None and "http" in self.filesystem.protocol  # web servers may not seek
         with self._open_in_order(on_web) as stored:
             if start and not (self.codec or on_web or encoding != "utf-8"):
                 stored.seek(start)
                 start = 0
-            stream = stored if self.filesystem is None else io.BufferedReader(_Whole(stored, self.size), 2**16)
+            stream = stored if self.filesystem is None else io.BufferedReader(_LengthChecked(stored, self.size), 2**16)
             stream = self._decoded(stream, encoding)
             while start and (passed := len(stream.read(min(start, 2**22)))):
                 start -= passed
@@ -64,7 +64,7 @@ class File(NamedTuple):
         return pa.transcoding_input_stream(pa.input_stream(stream, compression=None), encoding, "utf-8")
 
     def _open_in_order(self, on_web: bool) -> Any:
-        if self.filesystem is None and not self.codec:  # for a tiny file, Python's own takes half the time of Arrow's
+        if self.filesystem is None and not self.codec:  # Python opens a file in half the time that Arrow takes
             return open(self.path, "rb", buffering=0)
         return self.filesystem.open(self.path, "rb", block_size=0) if on_web else self.open()
 
@@ -73,8 +73,8 @@ class File(NamedTuple):
             return bytes(stream.read())
 
 
-class _Whole(io.RawIOBase):
-    """Turns a connection that ends early into an error."""
+class _LengthChecked(io.RawIOBase):
+    """A remote file that raises if its connection ends early, which would otherwise look like the end of the file."""
 
     def __init__(self, file: Any, size: int | None) -> None:
         self._file, self._left = file, (size or 0) - file.tell()
@@ -139,7 +139,7 @@ def _find_local(name: str) -> list[File]:
 
 
 def walk(folder: str | Path, hidden: str) -> Iterator[str]:
-    """The files below a folder, but for those whose name, or folder's name, starts with one of `hidden`."""
+    """The files below a folder, without files and folders whose names start with a character in `hidden`."""
     with os.scandir(folder) as entries:
         visible = [entry for entry in entries if entry.name[0] not in hidden]
     for entry in visible:

@@ -12,7 +12,7 @@ _CIFAR_RECORD = 1 + 3 * 32 * 32
 
 
 def find(folder: Path, names: list[str]) -> list[File]:
-    """Those of the named files that the folder or a subfolder holds, plain or gzipped."""
+    """Finds the named files, plain or gzipped, in the folder or its subfolders. Missing ones are left out."""
     paths = [min([*folder.rglob(name), *folder.rglob(f"{name}.gz")], default=None) for name in names]
     return [File(str(path), path.stat().st_size) for path in paths if path and path.is_file()]
 

@@ -31,7 +31,7 @@ class Json(Format):
         self.encoding = records.canonical(encoding)
 
     def sample(self, fragments: Sequence[Fragment], wanted: Wanted) -> list[Block]:
-        """More than other formats need, since keys can first appear late. Only the types are kept."""
+        """Samples more than other formats do, since a key can first appear late. It keeps only the types."""
         sample, size = [], 0
         for fragment in fragments:
             for block in self.named_blocks(fragment, None, wanted):
@@ -67,11 +67,11 @@ class Json(Format):
 
 
 def _find_records(data: bytes) -> tuple[Array, Array]:
-    """Where the outermost objects start and end. The last may have no end yet."""
+    """The offsets at which the outermost objects start and end. The last object may have no end yet."""
     if b"\\" in data:
         data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
     text = np.frombuffer(data, np.uint8)
-    folded = text | 32  # [ and ] become { and }
+    folded = text | 32  # setting this bit turns [ and ] into { and }
     brackets = np.flatnonzero((folded == ord("{")) | (folded == ord("}")))
     brackets = brackets[np.searchsorted(np.flatnonzero(text == ord('"')), brackets) % 2 == 0]
     steps = np.where(folded[brackets] == ord("{"), 1, -1)
@@ -92,7 +92,7 @@ def _after_last_record(data: bytes) -> int:
 
 
 def _parse(data: bytes, starts: Array, ends: Array) -> tuple[pa.Table | None, int]:
-    """The records, and how many more brackets open than close between them."""
+    """The records as a table, and how many more square brackets open than close between them."""
     if len(starts) > len(ends):
         raise MalformedError(int(starts[-1]), "a record is never closed; the file is damaged or cut off")
     text, gaps = np.frombuffer(data, np.uint8).copy(), np.append(0, ends)
@@ -136,7 +136,7 @@ def _read(text: Array, schema: pa.Schema | None) -> pa.Table:
     try:
         table = pa.json.read_json(pa.BufferReader(pa.py_buffer(text)), reading, parsing)
     except pa.ArrowInvalid:
-        if not re.search(rb"NaN|Infinity", text.data):  # which Python writes, and Arrow may refuse
+        if not re.search(rb"NaN|Infinity", text.data):  # Python writes these, and Arrow may refuse them
             raise
         return _read_in_python(text)
     try:

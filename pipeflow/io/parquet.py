@@ -33,7 +33,7 @@ class Parquet(Format):
         fragments = []
         with ThreadPoolExecutor(_FOOTERS_AT_ONCE) as pool:
             remote = any(file.filesystem for file in files)
-            for file, (schema, counts) in zip(files, (pool.map if remote else map)(_survey, files), strict=True):
+            for file, (schema, counts) in zip(files, (pool.map if remote else map)(_read_footer, files), strict=True):
                 self._schemas.setdefault(schema, file)
                 firsts = [0, *itertools.accumulate(counts)]
                 fragments += [Fragment(file, group, firsts[group], rows) for group, rows in enumerate(counts) if rows]
@@ -75,7 +75,7 @@ def _opened(file: File, footer: Any = None) -> Iterator[Any]:
         yield pq.ParquetFile(source, metadata=footer, buffer_size=2**20, page_checksum_verification=True)
 
 
-def _survey(file: File) -> tuple[pa.Schema, list[int]]:
+def _read_footer(file: File) -> tuple[pa.Schema, list[int]]:
     with naming(file), _opened(file) as reader:
         footer = reader.metadata
         return _schema(reader), [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]

@@ -19,7 +19,7 @@ from pipeflow.errors import WorkerError
 
 _OUT_OF_BAND = 2**12
 
-# A class that travelled by value returns by token. Unpickling it a second time would replace the original's methods.
+# A class that was pickled by value comes back as its id, since unpickling it again would replace its methods.
 _sent: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
 _received: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
 
@@ -57,7 +57,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def dumps(value: Any, *, reply: bool = False, local: bool = False) -> Pickled:
-    """A `reply` goes from a worker to the main process. What is `local` is loaded by this process itself."""
+    """`reply` marks a worker's answer to the main process, and `local` data that this same process will load."""
     buffers: list[Any] = []
 
     def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
@@ -106,7 +106,7 @@ def _tensor_from(array: Any, viewed_as: str | None) -> Any:
 
 
 def _reduce_memmap(view: Any) -> Any:
-    """A file that is mapped here is mapped there, not read."""
+    """Sends a memory-mapped array as its file's name, so that the receiver maps it too and nothing is copied."""
     whole = view
     while isinstance(whole.base, np.ndarray):
         whole = whole.base
@@ -125,7 +125,7 @@ class RemoteTracebackError(Exception):
 
 
 class Portable:
-    """Wraps an exception for the trip from a worker. It unpickles as the exception itself, or as a `WorkerError`."""
+    """Wraps a worker's exception for pickling. It unpickles as the exception or, failing that, as a `WorkerError`."""
 
     def __init__(self, error: BaseException) -> None:
         self.error = error
@@ -162,6 +162,6 @@ def _with_trace(build: Callable[..., BaseException], arguments: tuple[Any, ...],
 
 
 def _with_source(frame: re.Match[str]) -> str:
-    """Only the main process has the lines of a notebook's cells."""
+    """Adds a frame's source line, since only the main process has the code of a notebook's cells."""
     line = linecache.getline(frame[1], int(frame[2])).strip()
     return frame[0] + (f"    {line}\n" if line else "")

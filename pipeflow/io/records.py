@@ -14,7 +14,7 @@ _TOO_LONG = "a line or record is over the limit of 256 MiB, or a quote or bracke
 
 
 class MalformedError(ValueError):
-    """Something is wrong at a byte of the data in hand."""
+    """A syntax error at the byte offset `at` of some data. `Span.error` adds the file and the line."""
 
     def __init__(self, at: int, problem: str) -> None:
         self.at, self.problem = at, problem
@@ -23,7 +23,7 @@ class MalformedError(ValueError):
 class Span(NamedTuple):
     file: File
     start: int
-    line: int  # of its first byte, counted from 1
+    line: int  # the line number of its first byte, counted from 1
     data: bytes
 
     def error(self, at: int, problem: str) -> FileFormatError:
@@ -48,7 +48,7 @@ def after_last_line(data: bytes, start: int = 0, stop: int | None = None) -> int
 
 
 def spans_of(file: File, encoding: str, cut: Callable[[bytes], int], start: int = 0, line: int = 1) -> Iterator[Span]:
-    """UTF-8 without a byte order mark. `cut` says where the last whole record of some data ends, or 0."""
+    """Yields UTF-8 with no byte order mark. `cut(data)` gives the end of the last whole record, or 0 for none."""
     with file.stream(start, encoding) as stream:
         data, size = b"", span_bytes
         while True:
@@ -73,7 +73,7 @@ def _after_byte_order_mark(file: File, encoding: str, data: bytes) -> tuple[byte
 
 
 def _filled(data: bytes, stream: Any, size: int, stored: int | None) -> tuple[bytes, bool]:
-    """`size` bytes or more, unless the stream has ended. A read allocates all that it asks for, so it starts small."""
+    """Extends `data` to `size` bytes, and tells if the stream ended. Reads start small, as each allocates in full."""
     most = (stored or 0) + 1
     while fresh := stream.read(max(1, min(size - len(data), most))):
         data, most = data + fresh, most if len(fresh) < most else size

@@ -17,7 +17,7 @@ _VERSION_KEY = b"pipeflow.format"
 
 
 def check_version(schema: pa.Schema) -> bool:
-    """Whether `save` wrote the file. Raises if a later release did, in a form that this one does not know."""
+    """Whether `save` wrote the file. Raises if a later release wrote it in a format that this one cannot read."""
     version = (schema.metadata or {}).get(_VERSION_KEY)
     if version is not None and int(version) > VERSION:
         raise ValueError(f"it was saved in format {int(version)}, and this release reads {VERSION}; upgrade pipeflow")

@@ -1,4 +1,4 @@
-"""One type for tables that were typed apart, reached without changing a value."""
+"""Giving one schema to tables whose types were inferred separately, without changing a value."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from pipeflow.columns.from_arrow import is_list
 
 
 def common_fields(first: Iterable[pa.Field], second: Iterable[pa.Field]) -> list[pa.Field]:
-    """Matched by name, in the order of first appearance."""
+    """The fields of both, matched by name and widened to hold either, in order of first appearance."""
     fields = {field.name: field.with_nullable(True) for field in first}
     for field in second:
         known = fields.get(field.name, field).with_nullable(True)

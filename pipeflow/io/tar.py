@@ -15,7 +15,7 @@ from pipeflow.io.format import Block, Format, Fragment, Wanted
 
 
 class _StrictMember(tarfile.TarInfo):
-    """`tarfile` takes a damaged or missing header for the end of the archive. Only a block of zeros is."""
+    """Raises for a damaged or missing header, which `tarfile` would take for the end of the archive."""
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
@@ -64,14 +64,14 @@ def _members(fragment: Fragment, start: int) -> Generator[tuple[int, str, str, b
 
 
 def _archive(stream: Any, start: int) -> tuple[Any, int]:
-    """The archive, and what its offsets count from. Its mode for streams copies each byte twice more."""
+    """The archive, and the file offset at which its own offsets start. Stream mode is slower, so it comes last."""
     if isinstance(stream, io.FileIO):
         return tarfile.TarFile(fileobj=io.BufferedReader(stream, 2**15), tarinfo=_StrictMember), 0
     return tarfile.open(fileobj=stream, mode="r|", tarinfo=_StrictMember), start
 
 
 def _content(archive: Any, member: tarfile.TarInfo) -> bytes:
-    """The archive stands at the member's data. `extractfile` costs more than reading a small member does."""
+    """Reads the data that follows the member's header directly, since `extractfile` is slow for small members."""
     content: bytes = archive.extractfile(member).read() if member.issparse() else archive.fileobj.read(member.size)
     if len(content) < member.size:
         raise ValueError(f"the archive is damaged or cut off, in {member.name!r}")
@@ -85,7 +85,7 @@ def _table(samples: list[dict[str, Any]]) -> pa.Table:
 
 
 def _binary(contents: list[Any]) -> pa.Array:
-    """`pa.array` copies large contents several times, as its buffer grows."""
+    """Builds the array from one joined buffer, since `pa.array` copies large contents several times as it grows."""
     if None in contents:
         return pa.array(contents, pa.large_binary())
     buffers = offsets_of(np.array(list(map(len, contents)))), b"".join(contents)

@@ -33,7 +33,7 @@ class Text(Format):
         return table, np.diff(ends.searchsorted(np.cumsum(list(map(len, texts)))), prepend=0).tolist()
 
     def _lines(self, data: bytes) -> tuple[pa.Table, Array]:
-        """The rows, and where each ends in the data."""
+        """The lines as a table, and the offset in `data` at which each ends."""
         ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
         ends = np.append(ends, len(data)) if data[-1:] not in b"\n" else ends
         offsets = np.concatenate([[0], ends - np.arange(len(ends))])

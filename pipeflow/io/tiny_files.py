@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from pipeflow.io.format import Fragment
 
 _LINE_FEED = ord("\n")
-_FILES_A_TURN = 64
-_PATIENCE = 0.004  # seconds
+_FILES_AT_ONCE = 64
+_LOCK_SECONDS = 0.004
 _reading = threading.Lock()
 
 
 def contents(fragments: Sequence[Fragment], encoding: str) -> list[bytes]:
-    """UTF-8 without a byte order mark, each ending in a line end. The files are local and not compressed."""
+    """Reads local, uncompressed files as UTF-8 with no byte order mark, each ending in a line feed."""
     stored = read_all([fragment.file.path for fragment in fragments], [fragment.file.size for fragment in fragments])
     recoded = stored if encoding == "utf-8" else [data.decode(encoding).encode() for data in stored]
     texts = [data.removeprefix(codecs.BOM_UTF8) for data in recoded]
@@ -26,10 +26,10 @@ def contents(fragments: Sequence[Fragment], encoding: str) -> list[bytes]:
 
 
 def read_all(paths: Sequence[str], likely_sizes: Sequence[int | None]) -> list[bytes]:
-    """Threads take turns, as on cached files they would only pass the GIL back and forth, unless storage is slow."""
+    """One thread reads at a time, as more only fight for the GIL. On slow storage the wait times out, and all read."""
     stored: list[bytes] = []
-    for start in range(0, len(paths), _FILES_A_TURN):
-        mine, turn = _reading.acquire(timeout=_PATIENCE), slice(start, start + _FILES_A_TURN)
+    for start in range(0, len(paths), _FILES_AT_ONCE):
+        mine, turn = _reading.acquire(timeout=_LOCK_SECONDS), slice(start, start + _FILES_AT_ONCE)
         try:
             stored += map(_read, paths[turn], likely_sizes[turn])
         finally:
@@ -39,7 +39,7 @@ def read_all(paths: Sequence[str], likely_sizes: Sequence[int | None]) -> list[b
 
 
 def _read(path: str, size: int | None) -> bytes:
-    """In half the system calls of `open().read()`."""
+    """Reads a whole file in half the system calls that `open().read()` makes."""
     descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
     try:
         size = os.fstat(descriptor).st_size if size is None else size

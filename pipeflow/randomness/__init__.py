@@ -1,1 +1,1 @@
-"""Randomness that is counted, not carried: every draw is a hash of what it is for."""
+"""Randomness without state: each draw is a hash of the seed, epoch, step and row, so workers cannot change it."""

@@ -11,10 +11,10 @@ from pipeflow.randomness.keys import Keys, combine
 
 
 class Calls:
-    """A run of calls of one function, one for each key. The number of results so far tells which row is current."""
+    """The context in which a function is called once for each key. `len(results)` tells `rng()` the current row."""
 
     def __init__(self, keys: Keys, salt: int, results: Sized, refusal: str | None = None, lasting: bool = False):
-        """A `lasting` run, such as that of a generator, keeps its place in its draws while others come between."""
+        """`rng()` raises `refusal` if there is one. A `lasting` context is entered many times and resumes its draws."""
         self.keys, self.salt, self.results, self.refusal = keys, salt, results, refusal
         self.keyed_row = -1
         self.generator: np.random.Generator | None = None
@@ -60,7 +60,7 @@ def rng() -> "np.random.Generator":
     row = len(calls.results)
     if calls.keyed_row != row:
         calls.keyed_row = row
-        generator.bit_generator.state = {  # re-keying costs a twentieth of a new generator
+        generator.bit_generator.state = {  # setting the state costs a twentieth of making a generator
             "bit_generator": "Philox",
             "state": {"counter": (0, 0, 0, 0), "key": (calls.keys.item(row), calls.salt)},
             "buffer": (0, 0, 0, 0),
@@ -79,10 +79,10 @@ def fresh_key() -> int:
 
 
 def seed_global_generators(key: int, salt: int) -> None:
-    """For worker processes only: the main process's generators are the user's."""
+    """Seeds `random`, NumPy and torch. Call it only in worker processes: in the main one these are the user's."""
     seed = _thread.global_seed = combine(key, salt)
     random.seed(seed)
-    np.random.seed([seed >> 32, seed & 0xFFFFFFFF, 1])  # the third word keeps it apart from `random`, the same twister
+    np.random.seed([seed >> 32, seed & 0xFFFFFFFF, 1])  # without the 1, NumPy would repeat `random`'s draws
     seed_torch()
 
 

@@ -47,5 +47,5 @@ class Draws:
         return results
 
     def generator(self, row: int) -> "np.random.Generator":
-        """A full generator, for distributions that the other methods lack."""
+        """A NumPy generator for one row, for distributions that the other methods lack."""
         return np.random.default_rng([int(self.keys[row]), self._salt])

@@ -29,14 +29,14 @@ def permute(positions: NDArray[Any], size: int, seed: int) -> NDArray[np.int64]:
         return _table(size, seed).take(positions)
     values = _feistel(positions.astype(np.uint64), size, seed)
     outside = np.flatnonzero(values >= size)
-    while len(outside):  # cycle walking: the network's domain is a little larger than `size`
+    while len(outside):  # the network permutes a slightly larger range, so repeat it until all are inside
         values[outside] = _feistel(values[outside], size, seed)
         outside = outside[values[outside] >= size]
     return values.view(np.int64)
 
 
 def _feistel(values: NDArray[np.uint64], size: int, seed: int) -> NDArray[np.uint64]:
-    """Permutes a grid of `height` rows of 2**bits cells, moving along a row and along a column in turn."""
+    """A Feistel network. It sees values as a grid with 2**bits columns, and shifts rows and columns in turn."""
     bits = size.bit_length() // 2
     height = np.uint64(-(-size >> bits))
     cell: NDArray[np.uint64]

@@ -1,4 +1,4 @@
-"""Lists of ids, as in "12 7 450", straight from their bytes. Making the tokens first takes over twice as long."""
+"""Parsing lists of ids, such as "12 7 450", straight from their bytes, in half the time of making tokens first."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ _FOLDS = [(10, 8, 0x00FF00FF00FF00FF), (100, 16, 0x0000FFFF0000FFFF), (10_000, 3
 def split_integers(text: Array, offsets: Array) -> tuple[Array, Array] | None:
     """The numbers in all rows of ASCII text, and how many each row has.
 
-    None unless there are only digits and spaces, with at most 16 of them from one number's end to the next.
+    Returns None unless there are only digits and spaces, with at most 16 of them from one number's end to the next.
     """
     data = np.concatenate([np.full(2 * _WORD, ord(" "), np.uint8), text, np.full(1, ord(" "), np.uint8)])
     digits, spaces = data - np.uint8(ord("0")) < 10, data == ord(" ")
@@ -23,7 +23,7 @@ def split_integers(text: Array, offsets: Array) -> tuple[Array, Array] | None:
     widths = np.diff(ends, prepend=0)
     if (widest := widths.max(initial=0)) > 2 * _WORD:
         return None
-    words = np.ndarray(len(data) - _WORD, "<u8", data.data, 0, (1,))  # one starts at every byte
+    words = np.ndarray(len(data) - _WORD, "<u8", data.data, 0, (1,))  # overlapping, one for each byte
     values = _value_of(words[_WORD:][ends], widths)
     if widest > _WORD:
         values += _value_of(words[ends], widths - _WORD) * 10**_WORD
@@ -31,7 +31,7 @@ def split_integers(text: Array, offsets: Array) -> tuple[Array, Array] | None:
 
 
 def _value_of(words: Array, widths: Array) -> Array:
-    """Of the last bytes of each word. The low half of a space is 0, so it reads as a leading zero."""
+    """The number in the last `widths` bytes of each word. A space's low four bits are 0, so it reads as a zero."""
     words &= _LAST_DIGITS.take(widths, mode="clip")
     for factor, bits, mask in _FOLDS:  # joins neighbours: digits to pairs, pairs to fours, fours to eights
         words *= np.uint64(factor << bits | 1)

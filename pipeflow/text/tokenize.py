@@ -49,7 +49,7 @@ class Tokenize(Transform):
 
 
 def _own_copy(tokenizer: Any) -> Any:
-    """Padding and truncation are settings of the object, which its owner may change and which we must not."""
+    """Copies the tokenizer, since padding and truncation are settings on it, and the user's must stay as they are."""
     kind = require("tokenizers").Tokenizer
     if isinstance(tokenizer, str | os.PathLike):
         path = Path(tokenizer) / "tokenizer.json" if Path(tokenizer).is_dir() else Path(tokenizer)
@@ -62,6 +62,6 @@ def _own_copy(tokenizer: Any) -> Any:
     else:
         raise TypeError(f"tokenizer must be a Hugging Face tokenizer or its name, not {type(tokenizer).__name__}")
     copy.no_padding()
-    if not isinstance(tokenizer, kind):  # only then is a length limit the user's own choice
+    if not isinstance(tokenizer, kind):  # only a limit set on a bare tokenizer is the user's own choice
         copy.no_truncation()
     return copy

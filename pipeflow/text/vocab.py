@@ -161,12 +161,12 @@ class Lookup(Transform):
     def _look_up(self, tokens: Column) -> Column:
         if type(tokens) is Objects:
             words, which = tokens.cells(OutputFormat.PYTHON), slice(None)
-        else:  # only the distinct ones become Python strings
+        else:  # only the distinct tokens become Python strings, which is faster
             encoded = text_in(tokens).dictionary_encode()
             words, which = encoded.dictionary.to_numpy(zero_copy_only=False).tolist(), encoded.indices.to_numpy()
         ids = np.fromiter(map(self.ids.get, words, itertools.repeat(-1)), np.int64, len(words))
         if len(missing := np.flatnonzero(ids < 0)):
-            text_in(Objects.of([words[index] for index in missing.tolist()]))  # a null is not an unknown token
+            text_in(Objects.of([words[index] for index in missing.tolist()]))  # raises for a null, which is no token
             if self.unknown < 0:
                 token = words[missing[0]]
                 raise ValueError(f"the token {token!r} is not in the vocabulary; give Lookup an unknown_token")

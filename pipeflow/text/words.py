@@ -32,7 +32,7 @@ def text_in(column: Column) -> pa.Array:
 
 
 def on_tokens(column: Column, function: Callable[[Column], Column]) -> Column:
-    """For functions of single strings: the cells may also be lists of them, to any depth."""
+    """Applies a function for a column of strings to a column whose cells may also be nested lists of strings."""
     if isinstance(column, NullColumn) and column.lists:
         column = tools.as_sequences(column)
     if isinstance(column, Ragged):

@@ -2,11 +2,12 @@
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
+from pipeflow.columns.arrays import Dense
 from pipeflow.columns.base import Column, OutputFormat
 from pipeflow.columns.build import from_cells
 from pipeflow.columns.cells import snapshot
@@ -34,6 +35,7 @@ class Transform:
     cell: Callable[..., Any]
     random = False
     heavy = False  # it is slow enough to be worth a thread, and releases the GIL for most of its time
+    expands = False  # its output may be many times the size of its input
     bulky = False  # its output is so large that the following transforms should get a few rows at a time
     whole_batches = False  # it mixes the rows of a batch, so each of its cells is a batch
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
@@ -44,11 +46,6 @@ class Transform:
         transform = super().__new__(cls)
         vars(transform)["_arguments"] = arguments, keywords  # a frozen dataclass would refuse a plain assignment
         return transform
-
-    @functools.cached_property
-    def expands(self) -> bool:
-        """Whether the output may be many times the size of the input, as must be assumed of a user's code."""
-        return hasattr(self, "cell")
 
     @functools.cached_property
     def calls_user(self) -> bool:
@@ -91,10 +88,16 @@ class Transform:
 
 def map_cells(call: Callable[..., Any], columns: list[Column], draws: Draws, no_rng: str | None = None) -> list[Column]:
     """Calls a user's code on each row. Cells are copied in and out, since it may edit one or reuse a buffer."""
-    rows = zip(*(map(snapshot, column.each(OutputFormat.FUNCTION)) for column in columns), strict=True)
+    rows = zip(*map(_copied_cells, columns), strict=True)
     results = draws.call_each(lambda cells: snapshot(call(*cells)), rows, no_rng)
     fields = zip(*(result if type(result) is tuple else (result,) for result in results), strict=True)
     return list(map(from_cells, fields))
+
+
+def _copied_cells(column: Column) -> Iterable[Any]:
+    if isinstance(column, Dense):  # one copy of the whole array is faster than one for each row
+        return column.copy().each(OutputFormat.FUNCTION)
+    return map(snapshot, column.each(OutputFormat.FUNCTION))
 
 
 def flatten(operations: Sequence[Any]) -> list[Any]:

@@ -38,7 +38,7 @@ def _by_choice(choices: Array, branches: Sequence[Operations], columns: list[Col
     parts, chosen = [], []
     for number, operations in enumerate(branches):
         rows = np.flatnonzero(choices == number)
-        own = draws.fork(rows)  # also for no rows, so that the later branches' draws stay the same
+        own = draws.fork(rows)  # even for no rows, so that later branches get the same draws in any chunk
         if len(rows):
             parts.append(_run(operations, [column.take(rows) for column in columns], own))
             chosen.append(rows)

@@ -16,7 +16,7 @@ ALL = slice(None)
 
 
 def as_arrays(column: Column) -> Column:
-    """A column that `array_views` can read, but for unlike dtypes. Takes tensors and PIL images too."""
+    """The column as NumPy arrays, which may differ in dtype. Tensors and PIL images are converted."""
     if isinstance(column, Tensors) and not column.viewed_as:
         column = column.inner
     if isinstance(column, NullColumn) and column.lists:
@@ -41,7 +41,7 @@ def cell_arrays(column: Column) -> list[Array]:
 
 
 def on_stacks(column: Column, function: Callable[[Array, slice], Array]) -> Column:
-    """Calls `function(cells of one shape as one array, their rows)`: once if it can, else for each row."""
+    """Calls `function(stacked cells, slice of their rows)`: once if the column is one array, else for each row."""
     arrays = as_arrays(column)
     if isinstance(arrays, Dense):
         result: Column = Dense(function(arrays.array, ALL))
@@ -55,14 +55,14 @@ def on_stacks(column: Column, function: Callable[[Array, slice], Array]) -> Colu
 
 
 def on_values(column: Column, function: Callable[[Array], Array]) -> Column:
-    """For functions that treat every entry along the first axis alike, and so can take ragged rows all at once."""
+    """Applies a function that treats each entry of the first axis alone, and so can take all ragged rows at once."""
     if isinstance(column, Ragged):
         return Ragged.of(on_values(column.flat(), function), column.lengths)
     return on_stacks(column, lambda stack, _: function(stack))
 
 
 def as_sequences(column: Column) -> Ragged:
-    """The cells as runs along their first axis."""
+    """The cells as sequences along their first axis."""
     if isinstance(column, Ragged):
         return column
     if isinstance(column, NullColumn) and column.lists:
@@ -76,7 +76,7 @@ def as_sequences(column: Column) -> Ragged:
 
 
 def end_to_end(parts: list[Ragged]) -> Ragged:
-    """For each row, its sequences from all parts, joined."""
+    """Joins each row's sequences from all the parts into one."""
     stacks = [dense.array for part in parts if (dense := part.as_dense())]
     if len(stacks) == len(parts) and len({(stack.dtype, stack.shape[2:]) for stack in stacks}) == 1:
         return Dense(np.concatenate(stacks, axis=1)).as_ragged()
@@ -87,7 +87,7 @@ def end_to_end(parts: list[Ragged]) -> Ragged:
 
 
 def numeric_dtype(name: str, dtype: Any) -> np.dtype[Any]:
-    """Takes torch's dtypes too."""
+    """Checks a dtype argument, which may also be one of torch's."""
     try:
         resolved = np.dtype(str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype)
     except TypeError:
@@ -98,7 +98,7 @@ def numeric_dtype(name: str, dtype: Any) -> np.dtype[Any]:
 
 
 def converted(values: Array, dtype: np.dtype[Any]) -> Array:
-    """Drops fractions and rounds floats, as asked, but lets no value wrap around or overflow."""
+    """Casts values. Fractions are dropped and floats rounded, but a value that is out of range raises."""
     if dtype.kind in "iu" and values.size and values.dtype.kind in "iuf" and not np.can_cast(values.dtype, dtype):
         limits = np.iinfo(dtype)
         for value in (values.min().item(), values.max().item()):

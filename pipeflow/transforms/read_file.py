@@ -25,7 +25,7 @@ class ReadFile(Transform):
 
     def __init__(self, root: str | os.PathLike[str] | None = None, *, storage_options: Mapping[str, Any] | None = None):
         root = "" if root is None else os.fspath(root)
-        self._arguments = (), {}  # data may move, and options may hold keys that must not be shown
+        self._arguments = (), {}  # kept out of repr and saved states, since data may move and options hold secrets
         self.root = os.path.expanduser(root) if not is_url(root) else root.rstrip("/") + "/"
         self.storage_options = dict(storage_options or {})
 

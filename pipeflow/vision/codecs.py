@@ -13,7 +13,7 @@ from pipeflow.columns.memory import Array
 from pipeflow.extras import require
 
 PIXEL_LIMIT = 2**27
-_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")  # none starts another program
+_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")  # not EPS, which runs Ghostscript
 _HARMLESS = re.compile("extraneous bytes|JFIF|Adobe|SOS parameters|ICC|subsampling|[Uu]nsupported")
 _ORIENTATION = 0x0112
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
@@ -27,7 +27,7 @@ def _formats() -> list[str]:
 
 
 class Encoded:
-    """An image whose header has been read. `height` and `width` are as it is shown."""
+    """An image whose header has been read. `height` and `width` are those after its EXIF rotation."""
 
     def __init__(self, cell: Any, exif: bool) -> None:
         is_buffer = isinstance(cell, np.ndarray) and cell.dtype == np.uint8 and cell.ndim == 1
@@ -71,7 +71,7 @@ class Encoded:
             marked = self._opened().format != "TIFF" and (self._opened().format != "PNG" or b"eXIf" in self.data)
         try:
             orientation = self._opened().getexif().get(_ORIENTATION) if marked else 1
-        except (OSError, SyntaxError):  # a broken tag says nothing of the pixels
+        except (OSError, SyntaxError):  # the pixels may be fine although the tag is broken
             return 1
         return int(orientation) if orientation in range(1, 9) else 1
 
@@ -80,7 +80,7 @@ class Encoded:
         return self._jpeg_colours in ("YCbCr", "Gray", "RGB")
 
     def pixels(self, raw: bool = False, reduction: int = 1) -> Array:
-        """A JPEG may come back smaller, by about `reduction`, which is 1, 2, 4 or 8."""
+        """Decodes the image. A JPEG may come back smaller by about the factor `reduction`, which is 1, 2, 4 or 8."""
         try:
             image = self._jpeg(raw, reduction) if self.reducible else None
             image = self._by_opencv("IMREAD_COLOR_RGB") if self._plain_png else image
@@ -92,7 +92,7 @@ class Encoded:
         return image[:: -1 if self.flips[0] else 1, :: -1 if self.flips[1] else 1]
 
     def _jpeg(self, raw: bool, reduction: int) -> Array | None:
-        """None leaves it to Pillow: many cameras write files with flaws that do not touch the pixels."""
+        """Returns None, so that Pillow decodes it, for the harmless flaws that many cameras write."""
         grey = raw and self._jpeg_colours == "Gray"
         height, width = (-(-side // reduction) for side in self.stored_size)
         try:
@@ -137,7 +137,7 @@ def _is_plain_png(data: bytes) -> bool:
 
 
 def _scan_start(jpeg: bytes) -> int:
-    """Where the segments of metadata end. Each has a marker and then its length."""
+    """The offset at which a JPEG's metadata ends. Each segment starts with a marker and its length."""
     at = 2
     while jpeg[at : at + 1] == b"\xff" and jpeg[at + 1 : at + 2] not in (b"\xda", b"\xff"):
         at += 2 + int.from_bytes(jpeg[at + 2 : at + 4])

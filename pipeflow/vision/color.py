@@ -61,7 +61,7 @@ def auto_contrast(image: Array, _: Any) -> Any:
 
 
 def equalize(image: Array, _: Any) -> Any:
-    """As in Pillow, which the published RandAugment uses. OpenCV's own differs by up to a tenth of the range."""
+    """Equalises as Pillow does, which the published RandAugment uses. OpenCV differs by up to a tenth of the range."""
     cv2 = require("cv2")
     counts = np.array([cv2.calcHist([image], [n], None, [256], [0, 256]).ravel() for n in range(3)], np.int64).T
     brightest = counts[255 - np.argmax(counts[::-1] > 0, axis=0), range(3)]

@@ -167,7 +167,7 @@ class RandomResizedCrop(Windowed):
 
     def plan(self, heights: Array, widths: Array, draws: Draws) -> Windows:
         tall, wide, fits = random_sizes(heights, widths, self.scale, self.ratio, self.attempts, draws)
-        tall = np.where(fits, tall, np.clip(np.round(widths / self.ratio[0]), 1, heights))  # else the largest, centred
+        tall = np.where(fits, tall, np.clip(np.round(widths / self.ratio[0]), 1, heights))  # or the largest that fits
         wide = np.where(fits, wide, np.clip(np.round(heights * self.ratio[1]), 1, widths))
         top, left = (np.where(fits, draws.below(room + 1), room // 2) for room in (heights - tall, widths - wide))
         return Windows.of(len(heights), top, left, tall, wide, *self.size)

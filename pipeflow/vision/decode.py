@@ -18,7 +18,7 @@ from pipeflow.vision.crops import RandomResizedCrop, Resize
 from pipeflow.vision.pixels import Inter, Size, resized
 from pipeflow.vision.tensors import ToPIL
 
-_LARGE = 2**20  # pixels from which halving saves more than the slower resize after it costs
+_LARGE = 2**20  # from this many pixels on, decoding at half size saves more than the slower resize costs
 _SPARE = 1.5  # a reduced decoding keeps this many times the pixels that the resize needs, in each direction
 
 
@@ -55,7 +55,7 @@ class Decode(Transform):
 
 
 class _DecodeResized(Transform):
-    """Holds one full image at a time, and decodes a large JPEG at a half, a quarter or an eighth of its size."""
+    """Decodes and resizes one image at a time to save memory, and decodes a large JPEG at a reduced scale."""
 
     heavy = True
 
@@ -91,7 +91,7 @@ class _DecodeResized(Transform):
 
 
 class RandomCropDecodeResize(_DecodeResized):
-    """`Decode`, then `RandomResizedCrop`. Those two in a row are just as fast.
+    """`Decode`, then `RandomResizedCrop`. Listing those two in a row is just as fast.
 
     >>> from PIL import Image
     >>> Image.new("RGB", (50, 40)).save("photo.jpg")

@@ -11,14 +11,14 @@ from pipeflow.vision.pixels import mirrored
 
 
 def _as_records(stack: Array) -> Array:
-    """Each image as one item, which NumPy then copies whole."""
+    """Views each image as a single item, so that NumPy copies it whole and not byte by byte."""
     return stack.reshape(-1).view(f"V{stack[0].nbytes}")
 
 
 class _Flip(Geometric[tuple[Array, Array]]):
-    """Its plan is which rows flip, and their widths and heights."""
+    """A flip's plan holds whether each row flips, and each row's width and height."""
 
-    axis = 0  # x
+    axis = 0  # 0 mirrors x, and 1 mirrors y
     prob = 1.0
 
     def plan(self, heights: Array, widths: Array, draws: Draws) -> tuple[Array, Array]:

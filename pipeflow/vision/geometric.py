@@ -69,7 +69,7 @@ def _sizes(column: Column, kind: str) -> Array:
 
 
 def _moved_boxes(boxes: Array, matrices: Array, limits: Array) -> Array:
-    """The upright box around each moved one, clipped. Columns after the fourth, such as a label, stay."""
+    """Moves each box and takes the upright box around it, clipped. Entries after the fourth, such as a label, stay."""
     dtype = boxes.dtype if boxes.dtype.kind == "f" else np.dtype(np.float32)
     if not boxes.size:
         return boxes.astype(dtype)

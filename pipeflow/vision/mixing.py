@@ -19,7 +19,7 @@ from pipeflow.vision.pixels import Fill, as_dtype, channels_first, interval
 
 
 def _channels_last(stack: Array) -> Array:
-    """A view of a stack of HW, HWC or CHW images."""
+    """A channels-last view of a stack of HW, HWC or CHW images."""
     if stack.ndim not in (3, 4):
         raise ValueError(f"expected images with two or three axes, not of shape {stack.shape[1:]}")
     if stack.ndim == 3:
@@ -76,7 +76,7 @@ class _BatchMixer(Transform):
     random = whole_batches = True
 
     def mix(self, images: Array, partners: Array, generator: Any) -> tuple[Array, Array]:
-        """The new images, and the share of each that is still its own."""
+        """The mixed images, and for each the share that still comes from the original."""
         raise NotImplementedError
 
     def apply(self, columns: list[Column], draws: Draws) -> list[Column]:
@@ -97,7 +97,7 @@ class _BatchMixer(Transform):
 
 
 def _blend(batch: Array, partners: Array, shares: Array) -> Array:
-    """In the batch's own dtype."""
+    """Blends each image with its partner, and keeps the batch's dtype."""
     native = batch.dtype in (np.uint8, np.float32, np.float64)
     rows = np.ascontiguousarray(batch, None if native else np.float32).reshape(len(batch), 1, -1)
     blended = memory.empty(rows.shape, rows.dtype)

@@ -63,7 +63,7 @@ def pair(name: str, value: Size, least: int = 1) -> tuple[int, int]:
 def interval(
     name: str, value: Range, center: float | None = None, least: float = 0, most: float = np.inf
 ) -> tuple[float, float]:
-    """A (low, high) pair or, if there is a center, the distance from it."""
+    """Checks a (low, high) pair. With a `center`, one number also works, as the distance to either side of it."""
     if center is not None and isinstance(value, numbers.Real):
         distance = checks.number(name, value, 0, most)
         return max(least, center - distance), center + distance
@@ -98,7 +98,7 @@ def channels_first(shape: Sequence[int]) -> bool:
 
 
 def resized(stack: Array, height: int, width: int, mode: Inter) -> Array:
-    """Antialiased like Pillow's, by torch's kernels, which are several times faster."""
+    """Resizes with antialiasing as Pillow does, but with torch's kernels, which are several times faster."""
     if stack.shape[1:3] == (height, width):
         return stack
     if mode is Inter.NEAREST:
@@ -114,7 +114,7 @@ def resized(stack: Array, height: int, width: int, mode: Inter) -> Array:
 
 
 def _nearest(old: int, new: int) -> Array:
-    """Summed step by step, which breaks ties as Pillow does."""
+    """The old index of each new pixel. Summing step by step makes ties round as they do in Pillow."""
     return np.cumsum([old / new / 2] + [old / new] * (new - 1)).astype(np.int64)
 
 
@@ -135,7 +135,7 @@ def mirrored(stack: Array) -> Array:
 
 
 def warped(image: Array, matrix: Array, height: int, width: int, mode: Inter, fill: Fill) -> Array:
-    """`matrix` maps coordinates whose whole numbers are the edges of pixels, as for boxes."""
+    """Applies an affine `matrix` that has whole numbers at pixel edges, as boxes do. OpenCV has them at centres."""
     cv2 = require("cv2")
     centered = matrix.copy()
     centered[:, 2] += (matrix[:, 0] + matrix[:, 1] - 1) / 2

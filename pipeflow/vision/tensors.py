@@ -16,18 +16,18 @@ from pipeflow.transforms.base import Transform
 from pipeflow.transforms.kernel_tools import cell_arrays, numeric_dtype, on_stacks
 from pipeflow.vision.pixels import with_channels
 
-_PIXELS_AT_ONCE = 2**18 - 1  # their planes stay in the cache, and OpenCV starts no threads of its own
+_PIXELS_AT_ONCE = 2**18 - 1  # few enough to stay in the CPU cache, and for OpenCV to start no threads
 _LARGE_PLANE = 2**13
 
 
 class _Pointwise(Transform):
-    """Each value depends only on the value and its channel. So for bytes, any run of these is one table look-up."""
+    """A result depends only on one value and its channel, so for uint8 any chain of these is one table look-up."""
 
     heavy = expands = True
     transposes = False
     reads_chw = False
 
-    def plainly(self, stack: Array) -> Array:
+    def compute(self, stack: Array) -> Array:
         raise NotImplementedError
 
     def fuse(self, later: Transform) -> Transform | None:
@@ -41,13 +41,13 @@ class _Pointwise(Transform):
 
     def _run(self, stack: Array, _: slice) -> Array:
         images = stack.ndim == 4 and stack.shape[3] <= 4 and not self.reads_chw
-        return self._looked_up(stack) if images and stack.dtype == np.uint8 and stack.size else self.plainly(stack)
+        return self._looked_up(stack) if images and stack.dtype == np.uint8 and stack.size else self.compute(stack)
 
     def _looked_up(self, stack: Array) -> Array:
         cv2, (count, height, width, channels) = require("cv2"), stack.shape
-        table = self.plainly(np.arange(256, dtype=np.uint8).repeat(channels).reshape(1, 256, 1, channels))[0]
+        table = self.compute(np.arange(256, dtype=np.uint8).repeat(channels).reshape(1, 256, 1, channels))[0]
         if table.dtype not in (np.uint8, np.float32, np.float64):
-            return self.plainly(stack)
+            return self.compute(stack)
         if not self.transposes:
             result = memory.empty(stack.shape, table.dtype)
             alike = bool((table == table[..., :1]).all())  # one table for all channels is faster
@@ -74,8 +74,8 @@ class _Fused(_Pointwise):
         self.first, self.second = first, second
         self.transposes, self.reads_chw = first.transposes or second.transposes, first.reads_chw
 
-    def plainly(self, stack: Array) -> Array:
-        return self.second.plainly(self.first.plainly(stack))
+    def compute(self, stack: Array) -> Array:
+        return self.second.compute(self.first.compute(stack))
 
 
 class Rescale(_Pointwise):
@@ -88,7 +88,7 @@ class Rescale(_Pointwise):
     def __init__(self, rescale: float, shift: float) -> None:
         self.rescale, self.shift = checks.number("rescale", rescale, -np.inf), checks.number("shift", shift, -np.inf)
 
-    def plainly(self, stack: Array) -> Array:
+    def compute(self, stack: Array) -> Array:
         result: Array = np.multiply(stack, self.rescale, dtype=np.float32)
         result += self.shift
         return result
@@ -107,7 +107,7 @@ class Normalize(_Pointwise):
             raise ValueError(f"mean and std need one number for each channel, and std above 0, not {mean} and {std}")
         self.reads_chw = not checks.flag("is_hwc", is_hwc)
 
-    def plainly(self, stack: Array) -> Array:
+    def compute(self, stack: Array) -> Array:
         channels = 1 if stack.ndim != 4 else stack.shape[1 if self.reads_chw else 3]
         if len(self.mean) not in (1, channels):
             raise ValueError(
@@ -129,7 +129,7 @@ class HWC2CHW(_Pointwise):
 
     transposes = True
 
-    def plainly(self, stack: Array) -> Array:
+    def compute(self, stack: Array) -> Array:
         return with_channels(stack).transpose(0, 3, 1, 2)
 
 
@@ -145,8 +145,8 @@ class ToTensor(HWC2CHW):
         if self.dtype.kind != "f":
             raise ValueError(f"output_type must be a float, not {self.dtype}; HWC2CHW keeps integers")
 
-    def plainly(self, stack: Array) -> Array:
-        result = super().plainly(stack).astype(self.dtype, order="C")
+    def compute(self, stack: Array) -> Array:
+        result = super().compute(stack).astype(self.dtype, order="C")
         if stack.dtype == np.uint8:
             result /= 255
         return result

@@ -1,4 +1,4 @@
-"""Transforms that give each image's part, or window, a new size."""
+"""The base of crops, padding and resizing: each takes a window of the image and gives it a new size."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ class Windows(NamedTuple):
 
     @classmethod
     def of(cls, rows: int, *values: Array | int) -> "Windows":
-        """Without a new size, the part keeps its own."""
+        """Takes the fields in order, each a number or an array. Without the last two, a window keeps its size."""
         table = np.empty((6, rows), np.int64)
         for index, value in enumerate((*values, *values[2:4])[:6]):
             table[index] = value
@@ -52,7 +52,7 @@ class Windowed(Geometric[Windows]):
         if (shapes == shapes[0]).all():
             return resized(_parts(stack, np.arange(len(stack)), top, left, height[0], width[0]), *size, mode)
         result, order = memory.empty((len(stack), *size, stack.shape[3]), stack.dtype), shapes.argsort()
-        for alike in np.split(order, np.flatnonzero(np.diff(shapes[order])) + 1):  # small images share few shapes
+        for alike in np.split(order, np.flatnonzero(np.diff(shapes[order])) + 1):  # resize those of one shape at once
             result[alike] = resized(_parts(stack, alike, top, left, height[alike[0]], width[alike[0]]), *size, mode)
         return result
 
@@ -68,7 +68,7 @@ class Windowed(Geometric[Windows]):
 
 
 def _parts(stack: Array, rows: Array, top: Array, left: Array, height: int, width: int) -> Array:
-    """Of each of these rows, the part of this size at its own corner."""
+    """Crops a part of one size from each of these rows, at that row's own corner, in a single gather."""
     (count, tall, wide, channels), steps = stack.shape, stack.strides
     shape = count, tall - height + 1, wide - width + 1, height, width, channels
     parts: Array = as_strided(stack, shape, (*steps[:3], *steps[1:]))[rows, top[rows], left[rows]]

@@ -114,7 +114,7 @@ def test_decoding_at_a_reduced_scale_is_visibly_the_same(photo, size):
 def test_fused_scaling_gives_exactly_the_plain_result(steps, side):
     images = expected = np.random.default_rng(0).integers(256, size=(5, side, side + 1, 3), dtype=np.uint8)
     for step in steps:
-        expected = step.plainly(expected)
+        expected = step.compute(expected)
     assert np.array_equal(mapped(images, steps), expected)
 
 

@@ -73,7 +73,7 @@ class Preview:
         self._rows, self._batched = range(len(next(iter(self._cells.values()), []))), batched
 
     def _heading(self, cells: list[Any]) -> str:
-        """The type that all cells share, or the part of it that they do."""
+        """The column's type. Shapes and lengths are left out if they differ between cells."""
         kinds = dict.fromkeys(_kind(cell) for cell in cells if cell is not None)
         if len(kinds) > 1:
             kinds = dict.fromkeys(kind.partition("[")[0].partition(" ")[0] for kind in kinds)
@@ -109,7 +109,7 @@ class Preview:
         return f'{STYLE}<div class="pipeflow"><table><tr><th></th>{head}</tr>{body}</table></div>'
 
     def _thumbnails(self, cells: list[Any]) -> list[str]:
-        """None at all if some array is no image, as in volumes of which a few happen to be 3 deep."""
+        """Pictures for a column, or none if any array is no image: volumes may happen to be 3 deep."""
         shown = []
         for cell in cells:
             several = isinstance(cell, list) or (isinstance(cell, np.ndarray) and cell.ndim > 2)

@@ -22,7 +22,7 @@ from pipeflow.transforms import ReadFile
 from pipeflow.vision import Decode
 
 Usage = Literal["train", "test", "all"] | None
-_NO_CLASS = (".", "__")  # hidden folders, and the likes of __MACOSX
+_NO_CLASS = (".", "__")  # hidden folders, and those that archivers add, such as __MACOSX
 _NAMES = ("image", "label")
 _IMAGES = ".jpg .jpeg .jpe .jfif .png .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .pnm .avif .jp2 .heic .heif"
 

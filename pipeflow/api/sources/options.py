@@ -1,4 +1,4 @@
-"""The keywords that every source takes, as the steps that they stand for."""
+"""The keywords that every source takes. Each is shorthand for a step after the source."""
 
 from collections.abc import Iterable
 from typing import Any, TypedDict, Unpack

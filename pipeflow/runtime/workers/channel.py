@@ -11,7 +11,7 @@ from pipeflow.io.pickling import Pickled
 from pipeflow.runtime.workers import shared_memory
 
 IN_FLIGHT = 2  # tasks that one worker holds at most, and so the slots that each direction needs
-_SLOT_SIZE = 2**40  # the file is sparse
+_SLOT_SIZE = 2**40  # the file is sparse, so only the bytes that are written take memory
 _LENGTH = struct.Struct("Q")
 
 
@@ -22,7 +22,7 @@ class Message(NamedTuple):
 
 
 class Channel:
-    """A socket for small things, and slots in shared memory for arrays. Without room there, the socket takes all.
+    """Sends arrays through slots in shared memory, and the rest through a socket, which is also the fallback.
 
     The receiver copies arrays out of their slot, so that nothing it keeps is ever overwritten or holds a descriptor.
     """

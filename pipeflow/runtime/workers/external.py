@@ -36,7 +36,7 @@ class _Opaque:
 
 
 def _run(task: _Opaque, names: list[str], sender: tuple[str, int], *sent: _Opaque) -> _Opaque | None:
-    """None asks for the broadcasts. Steps that asked for processes need not be thread-safe, and seed global state."""
+    """Runs a task, or returns None if a broadcast is missing. The lock is for steps that are not thread-safe."""
     with contextlib.nullcontext() if sender == process_identity() else _one_at_a_time:
         broadcasts = {name: broadcast.pickled for name, broadcast in zip(names, sent, strict=False)}
         broadcasts |= {name: _kept[name] for name in names if name in _kept}
@@ -95,5 +95,5 @@ def is_dask(executor: Any) -> bool:
 
 
 def width(executor: Any) -> int:
-    """How many tasks it can run at once, as far as it tells."""
+    """How many tasks the executor can run at once, or 1 if it does not tell."""
     return int(sum(executor.nthreads().values()) if is_dask(executor) else getattr(executor, "_max_workers", 1))

@@ -28,11 +28,11 @@ _BOOT = f"import sys; sys.path[:] = sys.argv[4:]; from {__package__}.serve impor
 _ONE_THREAD_EACH = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 _REUSE_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}  # for glibc
 _POLL = 0.1
-_GRACE = 1.0  # seconds that a task nobody waits for may go on, before its worker is replaced
+_GRACE = 1.0  # seconds that a cancelled task may run on before its worker is replaced
 
 
 class WorkerDiedError(WorkerError):
-    """Tells the caller that it may name the rows."""
+    """A worker died twice on one task. The caller catches this to add the task's rows to the message."""
 
 
 class Job(Future[Any]):
@@ -57,7 +57,7 @@ class ProcessPool:
             start_thread(driver.drive)
 
     def submit(self, function: Callable[..., Any], broadcasts: Sequence[Broadcast], *arguments: Any, pin: bool) -> Job:
-        """Runs `function(shipped objects, *arguments)`. With `pin`, the result's arrays land in pinned memory."""
+        """Runs `function(broadcast objects, *arguments)`. With `pin`, the result's arrays land in pinned memory."""
         job = Job(pickling.dumps((function, arguments)), broadcasts, pin)
         driver = min(self._drivers, key=lambda driver: (driver.assigned - driver.finished, driver.assigned))
         driver.assigned += 1
@@ -83,7 +83,7 @@ class _Process:
     @classmethod
     def start(cls, worker_id: int) -> "_Process":
         ours, theirs = socket.socketpair()
-        ours.setblocking(True)  # whatever `socket.setdefaulttimeout` says
+        ours.setblocking(True)  # the user may have called `socket.setdefaulttimeout`
         theirs.setblocking(True)
         slots = shared_memory.create()
         channel = Channel(ours, slots, 0)
@@ -98,7 +98,7 @@ class _Process:
             on_failure.callback(channel.close)
             popen = subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment, **options)
             on_failure.pop_all()
-        selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()  # neither takes a descriptor
+        selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()  # unlike epoll, these open no file
         selector.register(ours, selectors.EVENT_READ)
         return cls(popen, channel, selector)
 
@@ -114,11 +114,11 @@ class _Process:
     def kill(self) -> None:
         if self.popen.returncode is None and sys.platform != "win32":
             with contextlib.suppress(OSError):
-                os.killpg(self.popen.pid, signal.SIGKILL)  # with whatever the user's function started
+                os.killpg(self.popen.pid, signal.SIGKILL)  # also ends processes that the user's code started
         self.popen.kill()
 
     def end(self) -> str:
-        """Makes sure that it is gone, and says how it went."""
+        """Kills the process if it still runs, and describes how it ended."""
         self.kill()
         code = self.popen.wait()
         self.channel.close()
@@ -184,7 +184,7 @@ class _Driver:
             reply = process.channel.receive().body
         except (EOFError, ConnectionError):
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.popen.wait(_GRACE)  # for its own exit code
+                process.popen.wait(_GRACE)  # let it exit by itself, so that its real exit code is reported
             job.deaths.append(self._end_process())
             if len(job.deaths) > 1:
                 self._finish().set_exception(WorkerDiedError(f"a worker process {job.deaths[-1]}, for the second time"))

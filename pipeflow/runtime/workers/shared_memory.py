@@ -20,7 +20,7 @@ def create() -> int | None:
 
 
 def starts_of(sizes: Sequence[int], first: int = 0) -> list[int]:
-    """Where each buffer lies, and last, where they end."""
+    """The aligned offset of each buffer, followed by the offset of their end."""
     starts = [first]
     for size in sizes:
         starts.append(starts[-1] + size + -size % _ALIGNMENT)
@@ -28,7 +28,7 @@ def starts_of(sizes: Sequence[int], first: int = 0) -> list[int]:
 
 
 def write(file: int, buffers: Sequence[memoryview], first: int = 0) -> bool:
-    """False if there is no room. Writing, unlike storing into a mapping, fails with an error and not with SIGBUS."""
+    """Returns False if there is no room. It uses `pwrite`, since writing to a full mapping would raise SIGBUS."""
     try:
         for buffer, start in zip(buffers, starts_of([len(buffer) for buffer in buffers], first), strict=False):
             done = 0
@@ -46,7 +46,7 @@ def read_into(file: int, target: Any, start: int) -> None:
 
 
 def holds(file: int, buffers: Sequence[memoryview]) -> bool:
-    """Whether `write` would change nothing."""
+    """Whether the file already holds exactly these buffers."""
     scratch = np.empty(_STEP, np.uint8)
     for buffer, start in zip(buffers, starts_of([len(buffer) for buffer in buffers]), strict=False):
         for done in range(0, len(buffer), _STEP):

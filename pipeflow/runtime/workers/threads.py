@@ -13,7 +13,7 @@ from pipeflow import config
 from pipeflow.runtime.workers.local import worker
 
 _Jobs = queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
-_EXIT_PATIENCE = 2.0
+_EXIT_SECONDS = 2.0
 _started: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
 
@@ -25,8 +25,8 @@ def start_thread(target: Callable[..., None], *arguments: Any) -> threading.Thre
 
 
 def _wait_for_threads() -> None:
-    """A daemon thread that is inside native code while Python shuts down can abort the process."""
-    deadline = time.monotonic() + _EXIT_PATIENCE
+    """Gives threads a moment to end, since one that is in native code while Python exits can abort the process."""
+    deadline = time.monotonic() + _EXIT_SECONDS
     for thread in list(_started):
         thread.join(max(0.0, deadline - time.monotonic()))
 
