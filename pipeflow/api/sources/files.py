@@ -4,7 +4,7 @@ Each format is imported by its constructor, which keeps Arrow's readers out of `
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack, cast
+from typing import Any, Unpack
 
 from pipeflow import checks
 from pipeflow.api.dataset import Dataset
@@ -25,15 +25,20 @@ class FileOptions(SourceOptions, total=False):
 
 
 def _over_files(
-    source: Dataset, files: Paths, reader: Format, streaming: bool | None, options: FileOptions, **shown: Any
+    source: Dataset,
+    files: Paths,
+    reader: Format,
+    streaming: bool | None,
+    shown: dict[str, Any],
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+    **options: Unpack[SourceOptions],
 ) -> Node:
-    """`shown` holds the arguments that are printed with the source, and that a saved state must match."""
-    found = find_files(files, options.pop("storage_options", None))
+    found, workers = find_files(files, storage_options), requested(options.get("num_parallel_workers"))
     if streaming is None:
         streaming = sum(_LOADED_UP_TO + 1 if file.size is None else file.size for file in found) > _LOADED_UP_TO
     kind = StreamedFiles if checks.flag("streaming", streaming) else LoadedFiles
-    workers, rest = requested(options.get("num_parallel_workers")), cast(SourceOptions, options)
-    return with_options(kind(type(source).__name__, found, reader, workers, **shown), **rest)
+    return with_options(kind(type(source).__name__, found, reader, workers, **shown), **options)
 
 
 class FileDataset(Dataset):
@@ -53,7 +58,7 @@ class FileDataset(Dataset):
             raise TypeError(f"format must be an instance of a subclass of pf.Format, not {format!r}")
         if type(format).read is Format.read:
             raise TypeError(f"{type(format).__name__} reads nothing: a subclass of Format must define read(self, file)")
-        super().__init__(_over_files(self, files, format, streaming, options, format=type(format).__name__))
+        super().__init__(_over_files(self, files, format, streaming, {"format": type(format).__name__}, **options))
 
 
 class TextFileDataset(Dataset):
@@ -78,7 +83,7 @@ class TextFileDataset(Dataset):
         from pipeflow.io.text import Text
 
         reader = Text(checks.flag("keep_empty", keep_empty), encoding)
-        super().__init__(_over_files(self, files, reader, streaming, options, keep_empty=keep_empty or None))
+        super().__init__(_over_files(self, files, reader, streaming, {"keep_empty": keep_empty or None}, **options))
 
 
 class CSVDataset(Dataset):
@@ -113,7 +118,7 @@ class CSVDataset(Dataset):
         shown: dict[str, Any] = {"field_delim": field_delim, "column_defaults": column_defaults, "column_names": names}
         shown |= {"column_types": {name: str(kind) for name, kind in reader.kinds.items()} or None}
         shown |= {"null_values": null_values, "skip_rows": skip_rows or None}
-        super().__init__(_over_files(self, files, reader, streaming, options, **shown))
+        super().__init__(_over_files(self, files, reader, streaming, shown, **options))
 
 
 class JSONDataset(Dataset):
@@ -129,7 +134,7 @@ class JSONDataset(Dataset):
     ) -> None:
         from pipeflow.io.json import Json
 
-        super().__init__(_over_files(self, files, Json(encoding), streaming, options))
+        super().__init__(_over_files(self, files, Json(encoding), streaming, {}, **options))
 
 
 class ParquetDataset(Dataset):
@@ -151,7 +156,7 @@ class ParquetDataset(Dataset):
         from pipeflow.io.parquet import Parquet
 
         names = checks.optional_names("columns", columns)
-        super().__init__(_over_files(self, files, Parquet(names), streaming, options, columns=names))
+        super().__init__(_over_files(self, files, Parquet(names), streaming, {"columns": names}, **options))
 
 
 class TarDataset(Dataset):
@@ -168,4 +173,4 @@ class TarDataset(Dataset):
     def __init__(self, files: Paths, **options: Unpack[FileOptions]) -> None:
         from pipeflow.io.tar import Tar
 
-        super().__init__(_over_files(self, files, Tar(), True, options))
+        super().__init__(_over_files(self, files, Tar(), True, {}, **options))

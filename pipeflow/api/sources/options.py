@@ -1,7 +1,7 @@
 """The keywords that every source takes. Each is shorthand for a step after the source."""
 
 from collections.abc import Iterable
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -25,13 +25,20 @@ class SourceOptions(TypedDict, total=False):
     num_parallel_workers: int | None
 
 
-def with_options(node: Node, **options: Unpack[SourceOptions]) -> Node:
-    if unknown := options.keys() - SourceOptions.__optional_keys__:
-        raise TypeError(f"{node.name}() got an unexpected keyword argument {min(unknown)!r}")
-    checks.optional_integer("num_parallel_workers", options.get("num_parallel_workers"))
-    shuffle, sampler = checks.flag("shuffle", options.get("shuffle") or False), options.get("sampler")
-    shards = options.get("num_shards"), options.get("shard_id")
-    limits = [checks.optional_integer("num_samples", options.get("num_samples"))]
+def with_options(
+    node: Node,
+    *,
+    num_samples: int | None = None,
+    shuffle: bool | None = None,
+    sampler: Iterable[int] | None = None,
+    num_shards: int | None = None,
+    shard_id: int | None = None,
+    num_parallel_workers: int | None = None,
+) -> Node:
+    """The keywords are spelt out again, since editors follow a source's `**options` here to complete them."""
+    checks.optional_integer("num_parallel_workers", num_parallel_workers)
+    shuffle, shards = checks.flag("shuffle", shuffle or False), (num_shards, shard_id)
+    limits = [checks.optional_integer("num_samples", num_samples)]
     if sampler is not None:
         node = _sampled(node, sampler, shuffle)
     if isinstance(sampler, DistributedSampler):
