@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import pipeflow as pf
-from pipeflow.runtime import run as runs
+from pipeflow.plan.protocol import tuning
 
 PROCESSES = {"num_parallel_workers": 2, "python_multiprocessing": True}
 
@@ -63,11 +63,11 @@ def raises(kind, *words):
 
 @contextlib.contextmanager
 def tuned(**sizes):
-    usual, runs.tuning = runs.tuning, runs.Tuning(**sizes)
+    usual, tuning.current = tuning.current, tuning.Tuning(**sizes)
     try:
         yield
     finally:
-        runs.tuning = usual
+        tuning.current = usual
 
 
 def eventually(condition, seconds=20):

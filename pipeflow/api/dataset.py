@@ -1,5 +1,6 @@
 """The fluent surface. Each method checks its arguments and builds a node."""
 
+import functools
 import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +10,7 @@ from pipeflow import checks
 from pipeflow.api import export, inspection
 from pipeflow.api.display import chain
 from pipeflow.api.display.preview import Preview
-from pipeflow.api.epochs import Passes, required_length
+from pipeflow.api.epochs import Passes, length_at_hand, required_length
 from pipeflow.api.iterator import DatasetIterator
 from pipeflow.api.options import IteratorOptions, Options
 from pipeflow.checks import Names
@@ -22,7 +23,7 @@ from pipeflow.ops.batching.pack import Pack
 from pipeflow.ops.batching.pad_options import Padding, PaddingOptions, PadInfo
 from pipeflow.ops.batching.unbatch import unbatch
 from pipeflow.ops.batching.window import Window
-from pipeflow.ops.combine import concat
+from pipeflow.ops.combine.concat import Concat
 from pipeflow.ops.combine.mix import Mix
 from pipeflow.ops.combine.zip import Zip
 from pipeflow.ops.order import split
@@ -38,6 +39,8 @@ from pipeflow.ops.rows.column_mapping import ColumnMapping
 from pipeflow.ops.rows.filter import filter_rows
 from pipeflow.ops.rows.flat_map import FlatMap
 from pipeflow.ops.rows.map import map_cells, map_rows
+from pipeflow.ops.rows.user_step import CallOptions
+from pipeflow.plan.protocol.graph import inputs_first
 from pipeflow.plan.protocol.node import Node
 from pipeflow.plan.protocol.placement import requested
 
@@ -61,6 +64,10 @@ class Dataset:
 
     def __init__(self, node: Node) -> None:
         self._node, self._passes = node, Passes()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """With the earliest nodes first, pickling a long chain needs no deep recursion."""
+        return {"_nodes": list(inputs_first(self._node, operator.attrgetter("inputs"))), **vars(self)}
 
     # Changing rows
 
@@ -88,8 +95,8 @@ class Dataset:
         """
         inputs = checks.optional_names("input_columns", input_columns)
         outputs = checks.optional_names("output_columns", output_columns)
-        workers = requested(num_parallel_workers, python_multiprocessing)
-        return Dataset(map_cells(self._node, operations, inputs, outputs, workers, batched, on_error, as_python))
+        options = CallOptions(requested(num_parallel_workers, python_multiprocessing), batched, as_python, on_error)
+        return Dataset(map_cells(self._node, operations, ColumnMapping(inputs, outputs), options))
 
     def map_rows(
         self,
@@ -107,8 +114,8 @@ class Dataset:
         >>> pf.RangeDataset(3).map_rows(lambda row: {**row, "even": row["index"] % 2 == 0})[1]
         {'index': tensor(1), 'even': tensor(False)}
         """
-        workers = requested(num_parallel_workers, python_multiprocessing)
-        return Dataset(map_rows(self._node, function, workers, batched, on_error, as_python))
+        options = CallOptions(requested(num_parallel_workers, python_multiprocessing), batched, as_python, on_error)
+        return Dataset(map_rows(self._node, function, options))
 
     def filter(
         self,
@@ -126,8 +133,8 @@ class Dataset:
         [3, 4]
         """
         inputs = checks.optional_names("input_columns", input_columns)
-        workers = requested(num_parallel_workers, python_multiprocessing)
-        return Dataset(filter_rows(self._node, predicate, inputs, workers, batched, as_python))
+        options = CallOptions(requested(num_parallel_workers, python_multiprocessing), batched, as_python)
+        return Dataset(filter_rows(self._node, predicate, inputs, options))
 
     def flat_map(self, func: Callable[..., "Dataset"]) -> "Dataset":
         """Replace each row by the rows of the dataset that `func` makes of its cells.
@@ -185,6 +192,7 @@ class Dataset:
     def shuffle(self, buffer_size: int | None = None, *, seed: int | None = None, reshuffle: bool = True) -> "Dataset":
         """A new random order in each epoch: of all rows if indexed, else within `buffer_size` rows.
 
+        Rows that were indexed before a filter count as indexed.
         `reshuffle=False` keeps one order, which only `seed` changes.
 
         >>> sorted(int(row["index"]) for row in pf.RangeDataset(4).shuffle())
@@ -229,7 +237,9 @@ class Dataset:
         (8, 2)
         """
         order = checks.integer("seed", seed, 0) if checks.flag("randomize", randomize) else None
-        return tuple(Dataset(part) for part in split.split(self._node, split.Sizes(sizes), order, stratify))
+        parts = split.split(self._node, split.Sizes(sizes), order, stratify)
+        length_at_hand(parts[0])  # it raises if counts do not add up to the number of rows
+        return tuple(map(Dataset, parts))
 
     def shard(
         self,
@@ -256,7 +266,7 @@ class Dataset:
         >>> len(pf.RangeDataset(2).concat(pf.RangeDataset(3)))
         5
         """
-        return Dataset(concat.concat([self._node, *_nodes_of(datasets)]))
+        return Dataset(Concat([self._node, *_nodes_of(datasets)]))
 
     __add__ = concat
 
@@ -462,7 +472,10 @@ class Dataset:
         """
         from pipeflow.integrations.dataloader import Loader  # it imports torch
 
-        return Loader(self._with(columns), self._passes, columns is not None, Options(output_numpy, **options))
+        node, checked = self._with(columns), Options(output_numpy, **options)
+        node = node if node.sharded else shard.shard(node, None, None, "spread", implied=True)
+        new_iterator = functools.partial(DatasetIterator, node, self._passes, columns is not None, 1, checked, True)
+        return Loader(new_iterator, order_is_known=not node.reshuffled, seeded=checked.seed is not None)
 
     def _with(self, columns: Names | None) -> Node:
         return self._node if columns is None else self.project(columns)._node
@@ -538,7 +551,7 @@ class Dataset:
         return inspection.repeat_count(self._node)
 
     def explain(self) -> str:
-        """The plan as text: what each step gives, when it does its work, and where.
+        """The plan as text: what each step gives, in which stage it does its work, and where that runs.
 
         >>> print(pf.RangeDataset(8).map(abs, num_parallel_workers=2).explain())  # doctest: +ELLIPSIS
         step...2 threads

@@ -7,8 +7,14 @@ import threading
 from collections.abc import Iterator
 
 from pipeflow import config
-from pipeflow.plan.protocol.node import Context, Graph, Node
+from pipeflow.plan.protocol.context import Context, Purpose
+from pipeflow.plan.protocol.graph import Graph
+from pipeflow.plan.protocol.node import Node
+from pipeflow.plan.protocol.request import Request
+from pipeflow.plan.protocol.step import Columns
+from pipeflow.plan.rewrites import physical_plan
 from pipeflow.randomness.keys import combine
+from pipeflow.runtime.operators import context_of
 from pipeflow.runtime.run import Run
 
 _claiming = threading.Lock()
@@ -27,9 +33,8 @@ class Passes:
             self.next_epoch = epoch + 1
         return epoch
 
-    def seed_for(self, graph: Graph) -> int:
-        """`as_dataloader` may shard a dataset object that has already drawn a seed of its own."""
-        shared = any(node.needs_common_seed() for node in graph.nodes)
+    def seed(self, shared: bool) -> int:
+        """`as_dataloader` may need one that all ranks share, from a dataset object that has drawn one of its own."""
         if shared not in self._seeds:
             self._seeds[shared] = _draw_seed(shared)
         return self._seeds[shared]
@@ -38,18 +43,26 @@ class Passes:
         self._seeds, self.next_epoch = {True: seed, False: seed}, epoch
 
     @contextlib.contextmanager
-    def looking(self, node: Node, passive: bool = False) -> Iterator[Context]:
+    def looking(
+        self, node: Node, purpose: Purpose = Purpose.LOOK, needs: Columns = None, shown: Node | None = None
+    ) -> Iterator[Context]:
         """The next pass, as far as that is settled: a look draws no seed."""
-        seed = next(iter(self._seeds.values()), config.get_seed() or 0)
-        run = Run(Graph(node), seed, self.next_epoch, looking=True, passive=passive)
-        try:
-            yield Context.of(run)
-        finally:
-            run.close()
+        seed, graph = next(iter(self._seeds.values()), config.get_seed() or 0), Graph(node)
+        plan, shown_id = physical_plan(Request(graph, needs=needs)), None if shown is None else graph.ids[shown]
+        with Run(plan, seed, self.next_epoch, purpose, shown_node=shown_id) as run:
+            yield context_of(run)
 
     def length(self, node: Node) -> int | None:
-        with self.looking(node, passive=True) as context:
-            return node.length(context)
+        with self.looking(node, Purpose.LEN) as context:
+            return context.length()
+
+
+def length_at_hand(node: Node) -> int | None:
+    """The length, if it is known without reading a file or a row."""
+    if not all(earlier.at_hand() for earlier in Graph(node).nodes):
+        return None
+    with Passes().looking(node, Purpose.REPR) as context:
+        return context.length()
 
 
 def _draw_seed(sharded: bool) -> int:

@@ -1,5 +1,6 @@
 """Questions about a dataset that use up no epoch."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,39 +9,61 @@ from pipeflow import progress
 from pipeflow.api.epochs import Passes
 from pipeflow.columns.base import OutputFormat
 from pipeflow.columns.chunk import Chunk, join
-from pipeflow.ops.order.take import limited
-from pipeflow.plan.protocol.node import Flow, Node
-from pipeflow.runtime.scheduler import force
+from pipeflow.ops.batching.batch import Batching
+from pipeflow.ops.order.repeat import Repeat
+from pipeflow.ops.order.sample import Picker, Picking
+from pipeflow.ops.order.take import Take
+from pipeflow.plan.protocol.context import Context
+from pipeflow.plan.protocol.node import Node
+from pipeflow.plan.protocol.request import Request
+from pipeflow.plan.protocol.step import NO_COLUMNS
+from pipeflow.runtime.output import with_types
 
 
 def count(passes: Passes, node: Node) -> int:
     if node.endless:
         raise ValueError("an endless dataset has no size; ask before repeat(), or after take()")
-    with passes.looking(node) as context:
-        length = node.length(context)
-        return (
-            sum(map(len, progress.watched(node.open(context).chunks, "counting", None))) if length is None else length
-        )
+    with passes.looking(node, needs=NO_COLUMNS) as context:
+        length = context.length()
+        return sum(map(len, progress.watched(context.open(), "counting", None))) if length is None else length
+
+
+class _Head(Take):
+    """Unlike `take`, it leaves the plan before it as a whole pass would have it."""
+
+    one_to_one = True
+
+    def uses_index(self, request: Request) -> bool:
+        return False
 
 
 def head(passes: Passes, node: Node, count: int, shown: bool = False) -> Chunk | None:
     """If `shown`, a padding step also gives its masks, provided that no later step would see them."""
-    with passes.looking(node) as context:
-        last = node
-        while last.step is None and len(last.inputs) == 1 and last.count_follows and not last.indexed:
-            last = last.input
-        context.run.shown_node = context.id_of(last) if shown else None
-        chunks, owed = node.open(context)
-        found = list(force(Flow(limited(chunks, 0, count), owed), context.run))
+    last = node
+    while last.step is None and len(last.inputs) == 1 and last.count_follows and not last.indexed:
+        last = last.input
+    with passes.looking(_Head(node, count), shown=last if shown else None) as context:
+        found = list(with_types(context.open(), {}))
     return join(found) if found else None
 
 
+class _Element(Picking):
+    def __init__(self, source: Node, index: int) -> None:
+        super().__init__("d[i]", source)
+        self.index = index
+
+    def count(self, size: int) -> int:
+        if not -size <= self.index < size:
+            raise IndexError(f"row {self.index} is out of range for a dataset of {size} rows")
+        return 1
+
+    def picker(self, context: Context, size: int) -> Picker:
+        return lambda numbers, salt: numbers + self.index % size
+
+
 def element(passes: Passes, node: Node, index: int) -> Chunk:
-    with passes.looking(node) as context:
-        size, at, owed = node.access(context)
-        if not -size <= index < size:
-            raise IndexError(f"row {index} is out of range for a dataset of {size} rows")
-        (chunk,) = force(Flow(iter([at(np.array([index % size]), context.salt)]), owed), context.run)
+    with passes.looking(_Element(node, index)) as context:
+        (chunk,) = context.open()
     return chunk
 
 
@@ -67,13 +90,16 @@ def dtype_of(cell: Any) -> np.dtype[Any]:
     return np.dtype(type(cell) if isinstance(cell, str | bytes) else getattr(cell, "dtype", object))
 
 
+def _first_inputs(node: Node) -> Iterator[Node]:
+    yield node
+    while node.inputs:
+        yield (node := node.input)
+
+
 def batch_size(node: Node) -> int:
-    while node.batched and not (node.step and node.step.collates and node.batched > node.input.batched):
-        node = node.input
-    return node.batch_size or -1 if node.batched else 1
+    batching = (own for own in _first_inputs(node) if isinstance(own, Batching) and own.batched == node.batched)
+    return next((own.batch_size for own in batching), None) or -1 if node.batched else 1
 
 
 def repeat_count(node: Node) -> int:
-    while node.repeat_count is None and node.inputs:
-        node = node.input
-    return node.repeat_count or 1
+    return next((own.count or -1 for own in _first_inputs(node) if isinstance(own, Repeat)), 1)

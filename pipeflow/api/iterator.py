@@ -1,6 +1,8 @@
 """The iterator that training loops use."""
 
 import operator
+import os
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Generic, Self, TypeVar
@@ -10,14 +12,19 @@ from pipeflow.api.epochs import Passes, required_length
 from pipeflow.api.options import Options
 from pipeflow.columns.chunk import START, Position
 from pipeflow.columns.rows import as_dicts, as_tuples
+from pipeflow.ops.ranks import group as ranks
 from pipeflow.plan import state as states
-from pipeflow.plan.protocol.node import Context, Graph, Node
+from pipeflow.plan.physical import Plan
+from pipeflow.plan.protocol.graph import Graph
+from pipeflow.plan.protocol.node import Node
+from pipeflow.plan.protocol.request import Request
+from pipeflow.plan.rewrites import physical_plan
 from pipeflow.runtime import device as devices
 from pipeflow.runtime.meter import Meter
-from pipeflow.runtime.output import OutputBuffer, in_parcels, with_bar
-from pipeflow.runtime.ranks import across_ranks
+from pipeflow.runtime.operators import context_of
+from pipeflow.runtime.output import OutputBuffer, in_buffers, with_bar, with_types
+from pipeflow.runtime.ranks import across_ranks, check_equal_steps
 from pipeflow.runtime.run import Run
-from pipeflow.runtime.scheduler import force
 from pipeflow.runtime.stats import Clock, Stats, summarise
 
 T = TypeVar("T")
@@ -31,22 +38,25 @@ class DatasetIterator(Generic[T]):
     [[[0, 1], [2, 3]], [[0, 1], [2, 3]], []]
     """
 
-    def __init__(self, node: Node, passes: Passes, tuples: bool, num_epochs: int, options: Options) -> None:
+    def __init__(
+        self, node: Node, passes: Passes, tuples: bool, num_epochs: int, options: Options, for_trainer: bool = False
+    ) -> None:
         if checks.integer("num_epochs", num_epochs, -1) == 0:
             raise ValueError("num_epochs must be at least 1, or -1 for no limit")
-        self._graph, self._passes, self._num_epochs, self._options = Graph(node), passes, num_epochs, options
+        self._passes, self._num_epochs, self._options, self._for_trainer = passes, num_epochs, options, for_trainer
+        self._graph = self._usual_graph = Graph(node)  # they differ while an old state finishes its epoch
         self._unpack = as_tuples if tuples else as_dicts
         self._seed, self._loops_done, self._closed = options.seed, 0, False
-        self._meter, self._clock = Meter(), Clock()
+        self._meter, self._clock, self._busy = Meter(), Clock(), threading.Lock()
         self._epoch: int | None = None  # the one under way, or chosen to be next
-        self._claimed = False
-        self._position = START
-        self._parcels: Iterator[OutputBuffer] | None = None
+        self._claimed, self._position, self._process = False, START, os.getpid()
+        self._plan: Plan | None = None
+        self._buffers: Iterator[OutputBuffer] | None = None
         self._stop: Callable[[], Any] = lambda: None
-        self._clear_parcel()
+        self._clear_buffer()
 
-    def _clear_parcel(self) -> None:
-        self._stride = self._parcel_size = 0
+    def _clear_buffer(self) -> None:
+        self._stride = self._buffer_size = 0
         self._undelivered: Iterator[T] = iter(())
         self._ready: Iterator[T] = self._undelivered
 
@@ -56,61 +66,81 @@ class DatasetIterator(Generic[T]):
     def __next__(self) -> T:
         for item in self._ready:
             return item
+        if self._buffers is not None and self._process != os.getpid():
+            raise RuntimeError("this iterator was under way before a fork; make a new one in the child process")
+        if not self._busy.acquire(blocking=False):
+            raise RuntimeError("another thread is waiting in this iterator; give each its own, or guard it with a lock")
+        try:
+            return self._next_from_new_buffer()
+        finally:
+            self._busy.release()
+
+    def _next_from_new_buffer(self) -> T:
+        for item in self._ready:  # another thread may have just filled it
+            return item
         if self._closed or self._loops_done == self._num_epochs:
             raise StopIteration
         self._clock.start()
         try:
-            buffer = next(self._parcels or self._start(), None)
+            buffer = next(self._buffers or self._start(), None)
         except BaseException:
             self._pause()  # the next call tries again from the last batch delivered, so that no row is lost
             raise
         finally:
             self._clock.stop(ended=False)
         if buffer is None:
-            self._go_to(None, START)
+            self._go_to(None, START, self._usual_graph)
             self._loops_done += 1
             raise StopIteration
         self._position, self._stride = buffer.position, buffer.stride
-        self._parcel_size, self._undelivered = len(buffer.items), iter(buffer.items)
-        self._ready = map(buffer.finish, self._undelivered) if buffer.finish else self._undelivered
-        return next(self._ready)
+        self._buffer_size, self._undelivered = len(buffer.items), iter(buffer.items)
+        ready = map(buffer.finish, self._undelivered) if buffer.finish else self._undelivered
+        first: T = next(ready)
+        self._ready = ready
+        return first
+
+    def _new_plan(self) -> Plan:
+        return physical_plan(Request(self._graph, equal_steps=self._for_trainer))
 
     def _start(self) -> Iterator[OutputBuffer]:
         options, retrying = self._options, self._claimed
         if self._epoch is None or not self._claimed:
             self._epoch, self._claimed = self._passes.claim(self._epoch), True
-        run = Run(self._graph, self._own_seed(), self._epoch, pin=options.pin_memory, meter=self._meter)
+        self._plan, self._process = self._new_plan(), os.getpid()
+        run = Run(self._plan, self._own_seed(), self._epoch, pin=options.pin_memory, meter=self._meter)
         run.timeout, run.worker_init_fn, run.executor = options.timeout, options.worker_init_fn, options.executor
-        self._stop = weakref.finalize(self, run.close)
-        context = Context.of(run)
-        root = self._graph.root
-        chunks = force(root.open(context, self._position), run, pin=run.pin)
-        buffers = in_parcels(across_ranks(chunks, context, retrying), self._unpack, options.form)
+        self._stop, context = weakref.finalize(self, run.close), context_of(run)
+        if self._for_trainer:
+            check_equal_steps(run)
+        chunks = with_types(across_ranks(context.open(self._position), run, retrying), self._position.types or {})
+        buffers = in_buffers(chunks, self._unpack, options.form)
         if options.device is not None:
             buffers = devices.moved(buffers, options.device)
         elif options.pin_memory:
             buffers = devices.pinned(buffers)
         if options.progress:
-            buffers = with_bar(buffers, run.epoch, root.length(context) if self._position == START else None)
-        self._parcels = run.owning(buffers)
-        return self._parcels
+            buffers = with_bar(buffers, run.epoch, context.length() if self._position == START else None)
+        self._buffers = run.owning(buffers)
+        return self._buffers
 
     def _own_seed(self) -> int:
-        return self._passes.seed_for(self._graph) if self._seed is None else self._seed
+        if self._seed is not None:
+            return self._seed
+        return self._passes.seed(self._graph.root.sharded or (self._for_trainer and ranks.size_and_rank()[0] > 1))
 
     def _delivered(self, batches_back: int = 0) -> Position:
-        (checkpoint, skip), delivered = self._position, self._parcel_size - operator.length_hint(self._undelivered)
-        return checkpoint, skip + (delivered - batches_back) * self._stride
+        delivered = self._buffer_size - operator.length_hint(self._undelivered) - batches_back
+        return self._position._replace(offset=self._position.offset + delivered * self._stride)
 
     def _pause(self) -> None:
-        self._position, self._parcels = self._delivered(), None
-        self._clear_parcel()
+        self._position, self._buffers = self._delivered(), None
+        self._clear_buffer()
         self._clock.stop(ended=True)
         self._stop()
 
-    def _go_to(self, epoch: int | None, position: Position) -> None:
+    def _go_to(self, epoch: int | None, position: Position, graph: Graph) -> None:
         self._pause()
-        self._epoch, self._claimed, self._position = epoch, False, position
+        self._epoch, self._claimed, self._position, self._graph = epoch, False, position, graph
 
     def set_epoch(self, epoch: int) -> None:
         """Start this epoch afresh at the next `next()`.
@@ -121,7 +151,7 @@ class DatasetIterator(Generic[T]):
         >>> bool((next(rows)["index"] == first).all())
         True
         """
-        self._go_to(checks.integer("epoch", epoch, 0), START)
+        self._go_to(checks.integer("epoch", epoch, 0), START, self._usual_graph)
 
     def state_dict(self) -> dict[str, Any]:
         """A small JSON object that marks the last batch delivered.
@@ -139,8 +169,8 @@ class DatasetIterator(Generic[T]):
     def _state(self, batches_back: int) -> dict[str, Any]:
         """It can go back by one batch, since the last one delivered is always from the buffer in hand."""
         epoch = self._passes.next_epoch if self._epoch is None else self._epoch
-        state = states.State(self._own_seed(), epoch, self._delivered(batches_back), self._loops_done)
-        return states.encode(state, Context.of(Run(self._graph)))
+        position = self._delivered(batches_back)
+        return states.encode(states.State(self._own_seed(), epoch, position, self._loops_done, self._graph))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a state, with its seed and epoch. The graph must be the same; its workers need not be.
@@ -148,8 +178,8 @@ class DatasetIterator(Generic[T]):
         >>> batches = pf.RangeDataset(6).batch(2).create_dict_iterator()
         >>> batches.load_state_dict(batches.state_dict())
         """
-        seed, epoch, (checkpoint, skip), loops_done = states.decode(state, Context.of(Run(self._graph)))
-        self._go_to(epoch, (checkpoint, skip))
+        seed, epoch, position, loops_done, graph = states.decode(state, self._graph.root)
+        self._go_to(epoch, position, graph)
         self._passes.adopt(seed, epoch)
         self._seed, self._closed = seed, False
         if self._num_epochs > 1:  # an iterator for a single pass is made anew for each
@@ -165,7 +195,7 @@ class DatasetIterator(Generic[T]):
         >>> figures.steps[0].rows
         100
         """
-        stats = summarise(self._graph, self._meter, self._clock)
+        stats = summarise(self._plan or self._new_plan(), self._meter, self._clock)
         print(stats)
         return stats
 

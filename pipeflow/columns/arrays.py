@@ -1,53 +1,61 @@
 """Columns whose cells are arrays: of one shape, of varying length, or each on its own."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from pipeflow.columns import memory
 from pipeflow.columns.base import NUMERIC, Column, Concat, OutputFormat, cut, export, offsets_of, spans
+from pipeflow.columns.lists import ListArray
 from pipeflow.columns.memory import Array
 
-LONG_ROW = 192  # items in a row from which one copy a row beats one index an item
+LONG_ROW = 192  # from this many items in a row, copying whole rows is faster than indexing each item
+
+# The bits of a column's `marks`, which say where its cells came from.
+FROM_LISTS = 1  # they were lists, so functions get them as `ListArray`
+RAGGED = 2  # their source says that they vary in shape, so a batched function gets a list of them
 
 
 class Dense(Column):
     """One array, whose first axis is the rows."""
 
-    __slots__ = ("array",)
+    __slots__ = ("array", "marks")
 
-    def __init__(self, array: Array) -> None:
-        self.array = array
+    def __init__(self, array: Array, marks: int = 0) -> None:
+        self.array, self.marks = array, marks
 
     def __len__(self) -> int:
         return len(self.array)
 
+    def cell_type(self) -> Hashable:
+        return "array", self.array.dtype, self.array.ndim - 1
+
     def take(self, indices: Array) -> "Dense":
-        return Dense(memory.gather(self.array, indices))
+        return Dense(memory.gather(self.array, indices), self.marks)
 
     def slice(self, start: int, stop: int) -> "Dense":
-        return Dense(self.array[start:stop])
+        return Dense(self.array[start:stop], self.marks)
 
-    def _own(self) -> Array:
+    def writable(self) -> Array:
         flags = self.array.flags
         return self.array if flags.writeable and flags.c_contiguous else memory.copy(self.array)
 
     def each(self, form: OutputFormat) -> Iterable[Any]:
-        array = self._own()
+        array = self.writable()
         if form is OutputFormat.PYTHON and array.dtype.kind in NUMERIC:
             return array.tolist()  # type: ignore[no-any-return]
         if array.ndim > 1:
-            return export(iter(array), array.dtype, form)
+            return export(iter(_guarded(array, array.ndim - 1, self.marks, form)), array.dtype, form)
         if form in (OutputFormat.TORCH, OutputFormat.PINNED) and array.dtype.kind in NUMERIC:
             return export((array[row, ...] for row in range(len(array))), array.dtype, form)
         return iter(array)
 
     def runs(self, bounds: list[int], form: OutputFormat) -> Iterable[Any]:
-        return export(cut(self._own(), bounds), self.array.dtype, form)
+        return export(cut(self.writable(), bounds), self.array.dtype, form)
 
     def copy(self) -> "Dense":
-        return Dense(memory.copy(self.array))
+        return Dense(memory.copy(self.array), self.marks)
 
     def row_bytes(self) -> Array:
         return np.full(len(self), self.array[:1].nbytes)
@@ -63,41 +71,51 @@ class Dense(Column):
 
     def as_ragged(self) -> "Ragged":
         rows, length, *trailing = self.array.shape
-        return Ragged.of(Dense(self.array.reshape(rows * length, *trailing)), np.full(rows, length))
+        return Ragged.of(Dense(self.array.reshape(rows * length, *trailing)), np.full(rows, length), self.marks)
 
     @classmethod
     def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
-        if len({(part.array.dtype, part.array.shape[1:]) for part in parts}) > 1:
+        if len({part.array.shape[1:] for part in parts}) > 1:
             return None
         first = parts[0].array
         joined = memory.empty((sum(map(len, parts)), *first.shape[1:]), first.dtype)
-        return Dense(np.concatenate([part.array for part in parts], out=joined))
+        return Dense(np.concatenate([part.array for part in parts], out=joined), marks_of(*parts))
 
 
 class Ragged(Column):
     """Each cell is a run of the rows of another column. Taking rows moves no values until they are needed."""
 
-    __slots__ = ("exclusive", "lengths", "starts", "values")
+    __slots__ = ("exclusive", "lengths", "marks", "starts", "values")
 
-    def __init__(self, values: Column, starts: Array, lengths: Array, exclusive: bool = False) -> None:
-        self.values, self.starts, self.lengths = values, starts, lengths
+    def __init__(self, values: Column, starts: Array, lengths: Array, exclusive: bool = False, marks: int = 0) -> None:
+        self.values, self.starts, self.lengths, self.marks = values, starts, lengths, marks
         self.exclusive = exclusive  # the runs follow one another, and no other row shares them
 
     @classmethod
-    def of(cls, values: Column, lengths: Array) -> Self:
-        return cls(values, offsets_of(lengths)[:-1], lengths, exclusive=True)
+    def of(cls, values: Column, lengths: Array, marks: int = 0) -> Self:
+        return cls(values, offsets_of(lengths)[:-1], lengths, True, marks)
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).of, (self.flat(), self.lengths)
+        return type(self).of, (self.flat(), self.lengths, self.marks)
+
+    def cell_type(self) -> Hashable:
+        match self.values.cell_type():
+            case ("array", dtype, int(axes)):
+                return "array", dtype, axes + 1
+            case other:
+                return "lists", other
+
+    def copy(self) -> Self:
+        return self.of(self.flat().copy() if self.exclusive else self.flat(), self.lengths, self.marks)
 
     def take(self, indices: Array) -> Self:
-        return type(self)(self.values, self.starts.take(indices), self.lengths.take(indices))
+        return type(self)(self.values, self.starts.take(indices), self.lengths.take(indices), False, self.marks)
 
     def slice(self, start: int, stop: int) -> Self:
-        return type(self)(self.values, self.starts[start:stop], self.lengths[start:stop], self.exclusive)
+        return type(self)(self.values, self.starts[start:stop], self.lengths[start:stop], self.exclusive, self.marks)
 
     def flat(self) -> Column:
         """The values of these rows, in order."""
@@ -119,6 +137,8 @@ class Ragged(Column):
         values = self.flat()
         if form is OutputFormat.FUNCTION and (text := values.as_text_array()) is not None:
             values = Dense(text)
+        elif self.marks and isinstance(values, Dense):
+            values = Dense(_guarded(values.writable(), values.array.ndim, self.marks, form))
         return values.runs(offsets_of(self.lengths).tolist(), form)
 
     def row_bytes(self) -> Array:
@@ -146,17 +166,17 @@ class Ragged(Column):
             return None
         values = self.flat()
         assert isinstance(values, Dense)
-        return Dense(values.array.reshape(len(self), int(self.lengths[0]), *values.array.shape[1:]))
+        return Dense(values.array.reshape(len(self), int(self.lengths[0]), *values.array.shape[1:]), self.marks)
 
     @classmethod
     def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
-        lengths = np.concatenate([part.lengths for part in parts])
+        lengths, marks = np.concatenate([part.lengths for part in parts]), marks_of(*parts)
         if all(part.values is parts[0].values for part in parts):
-            return cls(parts[0].values, np.concatenate([part.starts for part in parts]), lengths)
+            return cls(parts[0].values, np.concatenate([part.starts for part in parts]), lengths, False, marks)
         dense = [part.values.array for part in parts if isinstance(part.values, Dense)]
-        if len({(array.dtype, array.shape[1:]) for array in dense}) > 1:
+        if len({array.shape[1:] for array in dense}) > 1:
             return None
-        return cls.of(concat([part.flat() for part in parts]), lengths)
+        return cls.of(concat([part.flat() for part in parts]), lengths, marks)
 
 
 class Batches(Ragged):
@@ -167,11 +187,8 @@ class Batches(Ragged):
     def each(self, form: OutputFormat) -> Iterable[Any]:
         return self.flat().runs(offsets_of(self.lengths).tolist(), form)
 
-    @classmethod
-    def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
-        if len({isinstance(part.values, Dense) for part in parts}) > 1:  # a tensor would turn into a list
-            return None
-        return super().join(parts, concat)
+    def cell_type(self) -> Hashable:
+        return super().cell_type() if isinstance(self.values, Dense) else "listed batches"
 
     def objects_each(self) -> float:
         rows = int(self.lengths[0])
@@ -181,26 +198,33 @@ class Batches(Ragged):
 class Arrays(Column):
     """Separate arrays of one dtype and rank, which are large or differ beyond their first axis."""
 
-    __slots__ = ("arrays", "borrowed")
+    __slots__ = ("arrays", "borrowed", "marks")
 
-    def __init__(self, arrays: list[Array], borrowed: bool = True) -> None:
-        self.arrays, self.borrowed = arrays, borrowed
+    def __init__(self, arrays: list[Array], borrowed: bool = True, marks: int = 0) -> None:
+        self.arrays, self.borrowed, self.marks = arrays, borrowed, marks
 
     def __len__(self) -> int:
         return len(self.arrays)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickling copies, except that it keeps one array that stands in two rows as one.
-        return Arrays, (self.arrays, len(set(map(id, self.arrays))) < len(self.arrays))
+        return Arrays, (self.arrays, len(set(map(id, self.arrays))) < len(self.arrays), self.marks)
+
+    def cell_type(self) -> Hashable:
+        return ("array", self.arrays[0].dtype, self.arrays[0].ndim) if self.arrays else Arrays
+
+    def copy(self) -> "Arrays":
+        return Arrays(list(map(memory.copy, self.arrays)), False, self.marks)
 
     def take(self, indices: Array) -> "Arrays":
-        return Arrays([self.arrays[index] for index in indices.tolist()])
+        return Arrays([self.arrays[index] for index in indices.tolist()], True, self.marks)
 
     def slice(self, start: int, stop: int) -> "Arrays":
-        return Arrays(self.arrays[start:stop], self.borrowed)
+        return Arrays(self.arrays[start:stop], self.borrowed, self.marks)
 
     def each(self, form: OutputFormat) -> Iterable[Any]:
         own = (array if not self.borrowed and array.flags.carray else memory.copy(array) for array in self.arrays)
+        own = (_guarded(array, array.ndim, self.marks, form) for array in own) if self.marks else own
         return export(own, self.arrays[0].dtype, form) if self.arrays else []
 
     def row_bytes(self) -> Array:
@@ -211,9 +235,28 @@ class Arrays(Column):
 
     @classmethod
     def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
-        if len({(part.arrays[0].dtype, part.arrays[0].ndim) for part in parts}) > 1:
-            return None
-        return Arrays([array for part in parts for array in part.arrays], any(part.borrowed for part in parts))
+        arrays = [array for part in parts for array in part.arrays]
+        return Arrays(arrays, any(part.borrowed for part in parts), marks_of(*parts))
+
+
+def _guarded(array: Array, cell_axes: int, marks: int, form: OutputFormat) -> Array:
+    """The array as a `ListArray`, if a function is about to get cells of it that were lists of integers."""
+    ids = marks & FROM_LISTS and cell_axes == 1 and form is OutputFormat.FUNCTION and array.dtype.kind in "iu"
+    return array.view(ListArray) if ids else array
+
+
+def marks_of(*columns: Column) -> int:
+    marks = 0
+    for column in columns:
+        marks |= getattr(column, "marks", 0)
+    return marks
+
+
+def with_marks(column: Column, marks: int) -> Column:
+    """Adds marks to a column that has just been made."""
+    if isinstance(column, Dense | Ragged | Arrays):
+        column.marks |= marks
+    return column
 
 
 def stack_arrays(arrays: Sequence[Array]) -> Array:

@@ -2,7 +2,7 @@
 
 import enum
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -37,6 +37,10 @@ class Column:  # not an ABC, whose isinstance is several times slower
     def __len__(self) -> int:
         raise NotImplementedError
 
+    def cell_type(self) -> Hashable:
+        """Equal for columns whose cells can share one column without being converted."""
+        return type(self).__name__
+
     def take(self, indices: Array) -> "Column":
         raise NotImplementedError
 
@@ -44,7 +48,7 @@ class Column:  # not an ABC, whose isinstance is several times slower
         raise NotImplementedError
 
     def each(self, form: OutputFormat) -> Iterable[Any]:
-        """The cells. Where each is made only when it is wanted, few are alive at once, and Python runs faster."""
+        """The cells, made lazily where possible, so that few are alive at once for the garbage collector to visit."""
         raise NotImplementedError
 
     def row_bytes(self) -> Array:
@@ -53,7 +57,7 @@ class Column:  # not an ABC, whose isinstance is several times slower
 
     @classmethod
     def join(cls, parts: Sequence[Self], concat: Concat) -> "Column | None":
-        """The parts as one column, or None if they are too unlike. `concat` joins columns of any kinds."""
+        """Parts of this class and of one cell type as one column, or None if this class cannot hold them all."""
         raise NotImplementedError
 
     def nbytes(self) -> int:
@@ -71,8 +75,13 @@ class Column:  # not an ABC, whose isinstance is several times slower
         (value,) = self.runs([0, len(self)], form)
         return value
 
+    def with_each(self, function: Callable[["Column"], "Column"]) -> "Column":
+        """For a column that wraps others: the same around what `function` makes of each."""
+        return self
+
     def copy(self) -> "Column":
-        return self.take(np.arange(len(self)))
+        """A column that shares no changeable memory with this one."""
+        return self.with_each(lambda inner: inner.copy())
 
     def shapes(self) -> Array | None:
         """The shape of each cell, as a matrix, if all are arrays with the same number of axes."""

@@ -1,20 +1,15 @@
-"""Columns from Python cells, and from other columns.
-
-No cell's value or dtype depends on its neighbours here: unlike cells stay apart in a `Mixed` column until a batch
-needs them in one array. Only nulls and empty lists take their type from the cells around them.
-"""
+"""Columns from Python cells. No cell's value or dtype depends on its neighbours: unlike cells make a `Mixed` column."""
 
 import contextlib
 import operator
 import sys
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from pipeflow.columns import memory
-from pipeflow.columns.arrays import Arrays, Batches, Dense, Ragged, array_views, stack_arrays
-from pipeflow.columns.base import NUMERIC, Column, OutputFormat
+from pipeflow.columns.arrays import FROM_LISTS, RAGGED, Arrays, Dense, Ragged, stack_arrays, with_marks
+from pipeflow.columns.base import NUMERIC, Column
 from pipeflow.columns.cells import (
     IMMUTABLE,
     PYTHON_NUMBERS,
@@ -25,33 +20,17 @@ from pipeflow.columns.cells import (
     tensor_as_array,
 )
 from pipeflow.columns.collected import Fields, Lists, Packed, PackedTensors, Stacked
+from pipeflow.columns.joining import fill_gaps, interleaved
+from pipeflow.columns.lists import ListArray, is_untyped
 from pipeflow.columns.memory import Array
+from pipeflow.columns.mixed import Mixed
 from pipeflow.columns.nested import Layout, Nullable, Struct, Tensors
 from pipeflow.columns.nulls import NullColumn
-from pipeflow.columns.objects import Objects
+from pipeflow.columns.objects import HugeIntegers, Objects, object_array
 
 LARGE_CELL = 2**16  # bytes from which joining cells would only cost a copy
 _SMALL_TENSOR = 2**12
 _shape, _dtype = operator.attrgetter("shape"), operator.attrgetter("dtype")
-
-
-class Mixed(Objects):
-    """Cells of unlike types, each already in its normal form."""
-
-    __slots__ = ()
-
-    def each(self, form: OutputFormat) -> Iterable[Any]:
-        return [cell if is_huge(cell) else from_cells([cell]).cells(form)[0] for cell in self.items]
-
-    def row_bytes(self) -> Array:
-        return np.array([8 if is_huge(cell) else from_cells([cell]).nbytes() for cell in self.items], np.int64)
-
-    def nulls(self) -> Array:
-        return np.array([cell is None or (isinstance(cell, np.floating) and cell != cell) for cell in self.items], bool)
-
-    def shapes(self) -> Array | None:
-        shapes = [getattr(cell, "shape", None) for cell in self.items]
-        return None if None in shapes or len(set(map(len, shapes))) != 1 else np.array(shapes, np.int64)  # type: ignore[arg-type]
 
 
 def from_cells(cells: Sequence[Any]) -> Column:
@@ -63,14 +42,14 @@ def from_cells(cells: Sequence[Any]) -> Column:
         return Struct(cells.layout, [from_cells(field) for field in cells.fields.values()])
     kind = type(cells[0])
     alike = isinstance(cells, Lists) or operator.countOf(map(type, cells), kind) == len(cells)
-    column = _from_one_kind(cells, kind) if alike else None
-    return _from_any_kinds([normalise(cell) for cell in cells]) if column is None else column
+    column = _from_one_class(cells, kind) if alike else None
+    return _from_any_classes([normalise(cell) for cell in cells]) if column is None else column
 
 
-def _from_one_kind(cells: Sequence[Any], kind: type) -> Column | None:
+def _from_one_class(cells: Sequence[Any], kind: type) -> Column | None:
     """The common cases, with no Python call for each cell."""
     if kind is str or kind is bytes:
-        return Objects.of(cells)
+        return Objects(object_array(cells))
     if kind is type(None):
         return NullColumn(len(cells))
     if kind in IMMUTABLE:
@@ -78,36 +57,36 @@ def _from_one_kind(cells: Sequence[Any], kind: type) -> Column | None:
             return Dense(np.fromiter(cells, PYTHON_NUMBERS.get(kind, kind), len(cells)))
         except OverflowError:
             return None
-    if kind is np.ndarray:
-        return _from_arrays(cells)
+    if kind is np.ndarray or kind is ListArray:
+        return _from_arrays(cells, FROM_LISTS if kind is ListArray else 0)
     if kind is list:
         return _from_flat_lists(cells)
-    if is_tensor(cells[0]):
-        return _from_tensors(cells)
-    return _from_structures(cells)
+    return _from_tensors(cells) if is_tensor(cells[0]) else _from_structures(cells)
 
 
-def _from_arrays(cells: Sequence[Array]) -> Column | None:
-    first = cells[0]
-    if (
-        operator.countOf(map(_dtype, cells), first.dtype) < len(cells)
-        or first.dtype.kind not in NUMERIC + "Mm"
-        or not first.dtype.isnative
-    ):
+def _from_arrays(cells: Sequence[Array], marks: int = 0) -> Column | None:
+    first, dtype = cells[0], cells[0].dtype
+    if operator.countOf(map(_dtype, cells), dtype) < len(cells) or dtype.kind not in NUMERIC + "Mm":
         return None
     alike = operator.countOf(map(_shape, cells), first.shape) == len(cells)
     shapes = {first.shape} if alike else set(map(_shape, cells))
-    if len(set(map(len, shapes))) > 1:
+    if len(set(map(len, shapes))) > 1 or not dtype.isnative:
         return None
-    if shapes == {(0,)} and first.dtype == np.float64:  # what NumPy makes of an empty list
+    if alike and is_untyped(first):
         return NullColumn(len(cells), lists=True)
+    column = _in_one_array(cells, shapes)
+    return with_marks(Arrays(list(map(np.asarray, cells))) if column is None else column, marks)
+
+
+def _in_one_array(cells: Sequence[Array], shapes: set[tuple[int, ...]]) -> Column | None:
+    """None if the cells are large, or differ beyond their first axis."""
     if len(shapes) == 1:
-        return Dense(stack_arrays(cells)) if first.nbytes < LARGE_CELL else Arrays(list(cells))
-    if len({shape[1:] for shape in shapes}) == 1:
-        lengths = np.fromiter(map(len, cells), np.int64, len(cells))
-        if lengths.mean() * max(cells, key=len)[:1].nbytes < LARGE_CELL:
-            return Ragged.of(Dense(np.concatenate(cells)), lengths)
-    return Arrays(list(cells))
+        return Dense(stack_arrays(cells)) if cells[0].nbytes < LARGE_CELL else None
+    if len({shape[1:] for shape in shapes}) > 1:
+        return None
+    lengths = np.fromiter(map(len, cells), np.int64, len(cells))
+    small = lengths.mean() * max(cells, key=len)[:1].nbytes < LARGE_CELL
+    return Ragged.of(Dense(np.asarray(np.concatenate(cells))), lengths) if small else None
 
 
 def _from_flat_lists(cells: Sequence[list[Any]]) -> Column | None:
@@ -117,10 +96,13 @@ def _from_flat_lists(cells: Sequence[list[Any]]) -> Column | None:
     kind = type(items[0])
     if kind not in IMMUTABLE or kind in (bytes, type(None)) or operator.countOf(map(type, items), kind) < len(items):
         return None
-    values = _from_one_kind(items, kind)
-    if values is None:
+    if (values := _from_one_class(items, kind)) is None:
         return None
-    ragged = Ragged.of(values, lists.lengths())
+    lengths = lists.lengths()
+    empty = lengths == 0
+    ragged = Ragged.of(values, lengths[~empty], FROM_LISTS)
+    if empty.any():
+        return Mixed([ragged, NullColumn(int(empty.sum()), lists=True)], empty.astype(np.int64))
     return ragged.as_dense() or ragged
 
 
@@ -155,11 +137,11 @@ def _from_structures(cells: Sequence[Any]) -> Column | None:
 
 
 def _signature(cell: Any) -> Hashable:
-    """Equal for cells that can share a typed column."""
+    """Equal for cells in their normal form that can share a typed column."""
     if cell is None:
         return "null"
     if isinstance(cell, np.ndarray | np.generic):
-        return "empty" if cell.shape == (0,) and cell.dtype == np.float64 else ("array", cell.dtype, cell.ndim)
+        return "empty" if is_untyped(cell) else ("array", cell.dtype, cell.ndim)
     if is_plain_tensor(cell):
         return "tensor", cell.dtype, cell.ndim
     if (layout := Layout.of(cell)) and layout.fields:
@@ -167,83 +149,53 @@ def _signature(cell: Any) -> Hashable:
     return "huge" if is_huge(cell) else "object"
 
 
-def _from_any_kinds(cells: list[Any]) -> Column:
-    signatures = [_signature(cell) for cell in cells]
+def _from_any_classes(cells: list[Any]) -> Column:
     groups: dict[Hashable, list[int]] = {}
-    for row, signature in enumerate(signatures):
-        groups.setdefault(signature, []).append(row)
-    if "huge" in groups or len(groups.keys() - {"null", "empty"}) > 1:
-        return Mixed.of(cells)
-    if "object" in groups:
-        return Objects.of([[] if kind == "empty" else cell for cell, kind in zip(cells, signatures, strict=True)])
+    for row, cell in enumerate(cells):
+        groups.setdefault(_signature(cell), []).append(row)
+    if groups.keys() == {"object", "null"}:
+        return Objects.of(cells)
     parts = [_from_alike([cells[row] for row in rows], signature) for signature, rows in groups.items()]
-    joined = _join(parts)
-    if joined is None:
-        return Mixed.of(cells)
-    return joined if len(parts) == 1 else joined.take(np.argsort(np.concatenate(list(groups.values()))))
+    return parts[0] if len(parts) == 1 else interleaved(parts, list(map(np.array, groups.values())))
 
 
 def _from_alike(cells: list[Any], signature: Hashable) -> Column:
     first = cells[0]
     if signature in ("null", "empty"):
         return NullColumn(len(cells), lists=signature == "empty")
+    if signature in ("object", "huge"):
+        return Objects.of(cells) if signature == "object" else HugeIntegers(object_array(cells))
     if isinstance(first, np.generic):
         return Dense(np.array(cells, first.dtype))
     if isinstance(first, np.ndarray) and first.dtype.kind == "T":
-        if first.ndim > 1:
-            return Arrays([cell.astype(object) for cell in cells])
-        return _from_flat_lists([cell.tolist() for cell in cells]) or Objects.of(cells)
-    return _from_one_kind(cells, type(first)) or Objects.of(cells)
+        return _from_text_arrays(cells)
+    return _from_one_class(cells, type(first)) or Objects.of(cells)
 
 
-def concat(columns: Sequence[Column]) -> Column:
-    """The rows of columns of any kinds, one after another."""
-    parts = [column for column in columns if len(column)] or [columns[0]]
-    joined = _join(parts)
-    return (
-        from_cells([cell for part in parts for cell in part.cells(OutputFormat.FUNCTION)]) if joined is None else joined
-    )
+def _from_text_arrays(cells: list[Array]) -> Column:
+    if cells[0].ndim > 1:
+        return Arrays([cell.astype(object) for cell in cells])
+    words = Objects(np.concatenate(cells).astype(object))
+    return Ragged.of(words, np.fromiter(map(len, cells), np.int64, len(cells)))
 
 
-def _join(parts: Sequence[Column]) -> Column | None:
-    if len(parts) == 1:
-        return parts[0]
-    kinds = set(map(type, parts))
-    if len(kinds) == 1 and (joined := type(parts[0]).join(parts, concat)) is not None:
-        return joined
-    if NullColumn in kinds:
-        example = next(part for part in parts if not isinstance(part, NullColumn))
-        typed = [part.like(example) if isinstance(part, NullColumn) else part for part in parts]
-        return None if None in typed else _join([part for part in typed if part is not None])
-    if Nullable in kinds:
-        padded = [part if isinstance(part, Nullable) else Nullable(part, np.ones(len(part), bool)) for part in parts]
-        return Nullable.join(padded, concat)
-    if not kinds <= {Dense, Ragged, Batches, Arrays} or any(isinstance(p, Dense) and p.array.ndim < 2 for p in parts):
-        return None
-    if kinds <= {Dense, Ragged}:
-        ragged = [part.as_ragged() if isinstance(part, Dense) else part for part in parts]
-        if len({type(getattr(part, "values", None)) for part in ragged}) > 1:
-            return None
-        if (joined := Ragged.join(ragged, concat)) is not None:  # type: ignore[arg-type]
-            return joined
-    views = [array_views(part) for part in parts]
-    return None if None in views else Arrays.join([Arrays(view) for view in views if view], concat)
+def as_stored(column: Column) -> Column:
+    """A source's whole column, whose cells may take their type from one another as those of a file do."""
+    column = with_nan(fill_gaps(column))
+    if isinstance(column, Struct | Tensors | Nullable | Mixed):
+        return column.with_each(as_stored)
+    shapes = column.shapes() if isinstance(column, Ragged | Arrays) else None
+    return with_marks(column, RAGGED) if shapes is not None and (shapes != shapes[:1]).any() else column
 
 
-def interleaved(parts: Sequence[Column], rows: Sequence[Array]) -> Column:
-    """One column in which the cells of each part stand at its `rows`."""
-    arrays = [part.array for part in parts if isinstance(part, Dense)]
-    if len(arrays) < len(parts) or len({(array.dtype, array.shape[1:]) for array in arrays}) > 1:
-        return concat(parts).take(np.argsort(np.concatenate(rows)))
-    result = memory.empty((sum(map(len, rows)), *arrays[0].shape[1:]), arrays[0].dtype)
-    for array, own in zip(arrays, rows, strict=True):
-        result[own] = array
-    return Dense(result)
-
-
-def with_nulls(values: Column, valid: Array) -> Column:
-    """The values in the rows that are valid, and nulls in the others."""
-    return concat([values, NullColumn(1)]).take(np.where(valid, np.cumsum(valid) - 1, len(values)))
+def with_nan(column: Column) -> Column:
+    """NaN in place of the nulls among floats, and NaT among dates."""
+    if not isinstance(column, Nullable) or not isinstance(column.inner, Dense):
+        return column
+    values = column.inner.array
+    if values.ndim > 1 or values.dtype.kind not in "fcMm":
+        return column
+    return Dense(np.where(column.valid, values, np.array("NaT" if values.dtype.kind in "Mm" else np.nan, values.dtype)))
 
 
 def from_array(array: Any) -> Column:
@@ -263,11 +215,17 @@ def from_batch(batch: Any) -> Column:
     """The rows of one batch, as a function returned it: an array, a tensor, a list or a structure of them."""
     if isinstance(batch, np.ndarray) or is_plain_tensor(batch):
         if batch.ndim:
-            return from_array(batch)
+            return with_gaps(from_array(batch))
     elif isinstance(batch, list | range):
         return from_cells(batch)
     elif (layout := Layout.of(batch)) and layout.fields:
-        children = [from_batch(layout.read([batch], field)[0]) for field in layout.fields]
+        children = list(map(from_batch, layout.values(batch)))
         if len(set(map(len, children))) == 1:
             return Struct(layout, children)
     raise ValueError(f"expected an array or a list with one entry for each row, not {batch!r:.80}")
+
+
+def with_gaps(rows: Column) -> Column:
+    """The rows of a batch that had only untyped empty lists are untyped again."""
+    untyped = isinstance(rows, Dense) and rows.array.shape[1:] == (0,) and rows.array.dtype == np.float64
+    return NullColumn(len(rows), lists=True) if untyped else rows

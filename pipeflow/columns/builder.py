@@ -1,49 +1,62 @@
-"""Collecting the rows that users' code makes."""
+"""Collecting copies of the rows that users' code makes."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from pipeflow.columns.compiled import Intake, Mould
+from pipeflow.columns.compiled import CompiledLoop, Expected
 
-_WORTH_A_PATTERN = 32  # rows, unless they are to be stacked
-_AS_IT_IS = Intake(1)
+_WORTH_COMPILING = 32  # rows, unless they are to be stacked
 
 
 class ColumnBuilder:
-    """The first row is the pattern by which all are taken apart. Once one does not fit it, all are kept whole.
+    """Splits each row into its fields, by the layout of the first. Once one does not fit that, all are kept whole.
 
     Its length counts the rows collected and those `skipped`.
     """
 
-    def __init__(self, intake: Intake) -> None:
-        self._intake, self.skipped = intake, 0
-        self._wants_pattern = intake.rows >= (2 if intake.stack else _WORTH_A_PATTERN)
-        self._mould = Mould(None, _AS_IT_IS if self._wants_pattern else intake)
+    def __init__(self, expected: Expected) -> None:
+        self._expected, self.skipped = expected, 0
+        self._wants_pattern = expected.rows >= (2 if expected.stack else _WORTH_COMPILING)
+        self._loop = CompiledLoop(None, expected)
 
     def __len__(self) -> int:
-        return len(self._mould.last_leaf) + self.skipped
+        return len(self._loop.last_leaf) + self.skipped
 
     @property
     def rows(self) -> Sequence[Any]:
-        return self._mould.rows
+        return self._loop.rows
 
-    def extend(self, function: Callable[..., Any] | None, pending: Iterator[Any], spread: bool, switch: Any) -> None:
-        """Adds `function(cells)`, or `function(*cells)`, or without a function `cells`, until `switch.off`.
+    @property
+    def full(self) -> bool:
+        """Whether the rows have used up `Expected.most_bytes`."""
+        return self._loop.room < 0
+
+    @property
+    def size(self) -> int:
+        """About the bytes of those fields whose size can vary from row to row."""
+        return self._expected.most_bytes - self._loop.room
+
+    def extend(self, function: Callable[..., Any] | None, pending: Iterator[Any], unpack: bool, token: Any) -> None:
+        """Adds `function(cells)`, `function(*cells)` or, with no function, `cells`, until it is full or cancelled.
 
         An error passes through, and the rows before it stay.
         """
-        call = "cells" if function is None else "function(*cells)" if spread else "function(cells)"
+        call = "cells" if function is None else "function(*cells)" if unpack else "function(cells)"
         misfits = []
         if self._wants_pattern:
-            self._mould.pour(call, function, itertools.islice(pending, 1), switch)
+            self._loop.run(call, function, itertools.islice(pending, 1), token)
             if not (first := self.rows):
                 return
-            self._wants_pattern, self._mould = False, Mould(first[0], self._intake)
-            misfits = self._mould.pour("cells", None, iter(first), switch)  # such as a tensor with gaps
-        if not misfits and not switch.off:
-            misfits = self._mould.pour(call, function, pending, switch)
+            self._wants_pattern, self._loop = False, CompiledLoop(first[0], self._expected)
+            misfits = self._loop.run("cells", None, iter(first), token)  # such as a tensor that is not contiguous
+        if not (misfits or token.cancelled or self.full):
+            misfits = self._loop.run(call, function, pending, token)
         if misfits:
-            rows, self._mould = [*self.rows, *misfits], Mould(None, self._intake)
-            self._mould.pour("cells", None, iter(rows), switch)
-            self.extend(function, pending, spread, switch)
+            self._keep_whole(misfits[0], token)
+            self.extend(function, pending, unpack, token)
+
+    def _keep_whole(self, misfit: Any, token: Any) -> None:
+        rows, self._loop = iter([*self.rows, misfit]), CompiledLoop(None, self._expected)
+        for row in rows:  # the loop stops after each row once it is full, but none of these may be lost
+            self._loop.run("cells", None, itertools.chain([row], rows), token)

@@ -1,4 +1,4 @@
-"""Single cells: their normal form, and copies that their maker cannot change."""
+"""Single cells: their normal form, their size, and copies that their maker cannot change."""
 
 import datetime
 import sys
@@ -6,14 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from pipeflow.columns import memory
 from pipeflow.columns.base import NUMERIC
 from pipeflow.columns.casting import promote
+from pipeflow.columns.lists import EmptyList, ListArray
 from pipeflow.columns.memory import Array
-from pipeflow.columns.nested import map_leaves
+from pipeflow.columns.nested import Layout, map_leaves
 
 PYTHON_NUMBERS: dict[type, Any] = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
 _NORMAL_DTYPES = {np.dtype(code) for code in "?bhilBHILefd"}
 _NORMAL = {str, bytes, type(None), *(dtype.type for dtype in _NORMAL_DTYPES)}
+_ARRAYS = {np.ndarray, ListArray, EmptyList}
+_LARGE = 2**17
 IMMUTABLE = {*PYTHON_NUMBERS, *_NORMAL}
 
 
@@ -42,27 +46,37 @@ def tensor_as_array(tensor: Any) -> tuple[Array, str | None]:
 def normalise(cell: Any) -> Any:
     """A cell as the next function sees it: numbers and lists of them become NumPy's."""
     kind = type(cell)
-    if kind in _NORMAL or (kind is np.ndarray and cell.dtype in _NORMAL_DTYPES and cell.ndim):
+    if kind in _NORMAL or (kind in _ARRAYS and cell.dtype in _NORMAL_DTYPES and cell.ndim):
         return cell
     if kind in PYTHON_NUMBERS:
-        if kind is int and not -(2**63) <= cell < 2**63:
-            return cell if is_huge(cell) else np.uint64(cell)
-        return PYTHON_NUMBERS[kind](cell)
+        return _normalise_number(cell)
     if isinstance(cell, np.ndarray):
         return _normalise_array(cell)
-    if isinstance(cell, np.str_ | np.bytes_):
-        return cell.item()
     if kind is list or kind is range:
-        return _normalise_list(list(cell) if kind is range else cell)
-    if isinstance(cell, int | float) and not isinstance(cell, np.generic):  # such as an IntEnum
+        return _normalise_list(cell if kind is list else list(cell))
+    return _normalise_other(cell)
+
+
+def _normalise_number(number: Any) -> Any:
+    if type(number) is int and not -(2**63) <= number < 2**63:
+        return number if is_huge(number) else np.uint64(number)
+    return PYTHON_NUMBERS[type(number)](number)
+
+
+def _normalise_other(cell: Any) -> Any:
+    if isinstance(cell, np.generic):
+        return cell.item() if isinstance(cell, np.str_ | np.bytes_) else cell
+    if isinstance(cell, int | float):  # such as an IntEnum
         return normalise(int(cell) if isinstance(cell, int) else float(cell))
+    return _normalise_time(cell) if isinstance(cell, datetime.date | datetime.timedelta) else cell
+
+
+def _normalise_time(cell: Any) -> Any:
     if isinstance(cell, datetime.datetime) and cell.tzinfo:
         cell = cell.astimezone(datetime.UTC).replace(tzinfo=None)
-    if isinstance(cell, datetime.date | datetime.timedelta):
-        if hasattr(cell, "to_numpy"):  # pandas' own, which may hold nanoseconds
-            return cell.to_numpy()
-        return np.datetime64(cell) if isinstance(cell, datetime.date) else np.timedelta64(cell)
-    return cell
+    if hasattr(cell, "to_numpy"):  # pandas' own, which may hold nanoseconds
+        return cell.to_numpy()
+    return np.datetime64(cell) if isinstance(cell, datetime.date) else np.timedelta64(cell)
 
 
 def _normalise_array(array: Array) -> Any:
@@ -79,36 +93,66 @@ def _normalise_array(array: Array) -> Any:
 def _normalise_list(items: list[Any]) -> Any:
     kinds = set(map(type, items))
     if kinds <= {float} or kinds == {float, type(None)}:
-        return np.array(items, np.float64)
+        return np.array(items, np.float64) if items else np.empty(0).view(EmptyList)
     if kinds == {int} and min(items) >= -(2**63) and max(items) < 2**63:
-        return np.array(items, np.int64)
-    cells = [normalise(item) for item in items]
+        return np.array(items, np.int64).view(ListArray)
+    array = _as_array([normalise(item) for item in items])
+    return items if array is None else array.view(ListArray) if array.dtype.kind in "iu" else array
+
+
+def _as_array(cells: list[Any]) -> Array | None:
+    """The cells as one array, if they are all strings, or all numbers or all dates of one shape."""
     if all(isinstance(cell, str) for cell in cells):
         return np.array(cells, np.dtypes.StringDType())
-    if not all(isinstance(cell, np.ndarray | np.generic) for cell in cells) or len({cell.shape for cell in cells}) > 1:
-        return items
-    if len({cell.dtype.kind in NUMERIC for cell in cells}) > 1:
-        return items
-    return np.array(promote(cells))
+    if not all(isinstance(cell, np.ndarray | np.generic) for cell in cells):
+        return None
+    return np.array(promote(cells)) if len({(cell.shape, cell.dtype.kind in NUMERIC) for cell in cells}) == 1 else None
+
+
+def size_of(cell: Any) -> int:
+    """The bytes of a cell's data, counted as a typed column would hold it: text as UTF-8, and a number as 8."""
+    if isinstance(cell, str):
+        return len(cell) if cell.isascii() else len(cell.encode(errors="surrogatepass"))
+    if isinstance(cell, np.ndarray) or is_plain_tensor(cell):
+        return int(cell.nbytes)
+    if isinstance(cell, bytes | bytearray):
+        return len(cell)
+    if type(cell) is list:
+        return _size_of_all(cell)
+    if layout := Layout.of(cell):
+        return _size_of_all(layout.values(cell))
+    if _is_image(cell):
+        return int(cell.width * cell.height * len(cell.getbands()))
+    return 0 if cell is None else 8
+
+
+def _size_of_all(cells: list[Any]) -> int:
+    return 8 * len(cells) if PYTHON_NUMBERS.keys() >= set(map(type, cells)) else sum(map(size_of, cells))
+
+
+def _is_image(cell: Any) -> bool:
+    return isinstance(cell, getattr(sys.modules.get("PIL.Image"), "Image", ()))
 
 
 def snapshot(cell: Any) -> Any:
-    """A cell that no longer changes when its maker reuses an array, tensor or list."""
+    """A cell that no longer changes when its maker reuses an array, tensor, list or image."""
     kind = type(cell)
     if kind in IMMUTABLE:
         return cell
     if kind is np.ndarray:
-        return cell.copy()
-    if kind in (list, tuple, dict) and IMMUTABLE.issuperset(map(type, cell.values() if kind is dict else cell)):
-        return kind(cell)
-    if kind is tuple:
-        return tuple(map(snapshot, cell))
+        return cell.copy() if cell.nbytes < _LARGE else memory.copy(cell)
     if kind is dict:
-        return {name: snapshot(item) for name, item in cell.items()}
-    return cell.clone() if is_tensor(cell) else map_leaves(_copy_leaf, cell)
+        return {name: item if type(item) in IMMUTABLE else snapshot(item) for name, item in cell.items()}
+    if kind is list or kind is tuple:
+        return kind(cell if IMMUTABLE.issuperset(map(type, cell)) else map(snapshot, cell))
+    return map_leaves(_copy_leaf, cell)
 
 
 def _copy_leaf(leaf: Any) -> Any:
-    if isinstance(leaf, np.ndarray):
-        return leaf.copy()
-    return leaf.clone() if is_tensor(leaf) else leaf
+    if is_tensor(leaf):
+        return leaf.clone()
+    if _is_image(leaf):
+        image = leaf.copy()
+        image.format = leaf.format
+        return image
+    return leaf.copy() if isinstance(leaf, np.ndarray | bytearray | set) else leaf

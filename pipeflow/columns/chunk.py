@@ -1,21 +1,28 @@
-"""The one thing that flows through a pipeline."""
+"""Chunks: the runs of rows that pass from operator to operator."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeflow.columns import memory
 from pipeflow.columns.base import Column, offsets_of, spans
-from pipeflow.columns.build import concat
+from pipeflow.columns.joining import concat
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nulls import NullColumn
 from pipeflow.randomness.keys import GOLDEN, scramble
 
-# A position is (checkpoint, skip): restart the step at its own checkpoint, then pass over `skip` elements. It is JSON.
-Position = tuple[Any, int]
-START: Position = (None, 0)
+
+class Position(NamedTuple):
+    """Where an element is in a pass: restart its operator at `checkpoint`, then pass over `offset` elements."""
+
+    checkpoint: Any = None  # of the operator's own making; None is its start
+    offset: int = 0
+    types: Mapping[str, Any] | None = None  # what a `TypeHistory` had learned by then
+
+
+START = Position()
 
 # The columns of `Chunk.ids`.
 KEY = 0  # seeds the row's random draws; new in every epoch and for every occurrence
@@ -50,9 +57,10 @@ class Chunk:
     columns: dict[str, Column]
     ids: Array
     position: Position = START
-    stride: int = 1  # how far `position` moves for each element
+    stride: int = 1  # how far `position` moves for each element; 0 once a filter has dropped some
     bounds: Array | None = None
     labels: Array | None = None
+    measures: Array | None = None  # an integer for each row, for the operator that arranges rows by it
 
     def __len__(self) -> int:
         return len(self.ids) if self.bounds is None else len(self.bounds) - 1
@@ -66,13 +74,21 @@ class Chunk:
         return self.ids[:, KEY]
 
     def position_after(self, elements: int) -> Position:
-        return self.position[0], self.position[1] + elements * self.stride
+        checkpoint, offset, types = self.position
+        return Position(checkpoint, offset + elements * self.stride, types) if elements else self.position
 
-    def positioned(self, checkpoint: Any, skip: int = 0, stride: int = 1) -> "Chunk":
-        return Chunk(self.columns, self.ids, (checkpoint, skip), stride, self.bounds, self.labels)
+    def at(self, position: Position, stride: int = 1) -> "Chunk":
+        return Chunk(self.columns, self.ids, position, stride, self.bounds, self.labels, self.measures)
+
+    def positioned(self, checkpoint: Any, offset: int = 0) -> "Chunk":
+        """The same rows, which an operator makes again if it restarts at `checkpoint` and drops `offset` elements."""
+        return self.at(Position(checkpoint, offset))
 
     def holding(self, columns: dict[str, Column]) -> "Chunk":
-        return Chunk(columns, self.ids, self.position, self.stride, self.bounds, self.labels)
+        return Chunk(columns, self.ids, self.position, self.stride, self.bounds, self.labels, self.measures)
+
+    def measured(self, measures: Array | None) -> "Chunk":
+        return Chunk(self.columns, self.ids, self.position, self.stride, self.bounds, self.labels, measures)
 
     def grouped(self, sizes: Array, labels: Array | None = None) -> "Chunk":
         labels = np.zeros(len(sizes), np.int64) if labels is None else labels
@@ -93,7 +109,8 @@ class Chunk:
             sizes = np.diff(self.bounds)[indices]
             return self.ungrouped().take(spans(self.bounds[indices], sizes)).grouped(sizes, self.labels[indices])
         columns = {name: column.take(indices) for name, column in self.columns.items()}
-        return Chunk(columns, self.ids.take(indices, 0), self.position, self.stride)
+        measures = None if self.measures is None else self.measures.take(indices)
+        return Chunk(columns, self.ids.take(indices, 0), self.position, self.stride, measures=measures)
 
     def slice(self, start: int, stop: int) -> "Chunk":
         count = len(self)
@@ -104,7 +121,12 @@ class Chunk:
             bounds, labels = self.bounds[start : stop + 1] - self.bounds[start], self.labels[start:stop]
             start, stop = int(self.bounds[start]), int(self.bounds[stop])
         columns = {name: column.slice(start, stop) for name, column in self.columns.items()}
-        return Chunk(columns, self.ids[start:stop], position, self.stride, bounds, labels)
+        measures = None if self.measures is None else self.measures[start:stop]
+        return Chunk(columns, self.ids[start:stop], position, self.stride, bounds, labels, measures)
+
+    def elements_within(self, rows: int) -> int:
+        """How many elements lie wholly within the first rows."""
+        return rows if self.bounds is None else int(np.searchsorted(self.bounds, rows, "right")) - 1
 
     def nbytes(self) -> int:
         return sum(column.nbytes() for column in self.columns.values())
@@ -121,10 +143,26 @@ def join(chunks: Sequence[Chunk]) -> Chunk:
     parts = [chunk for chunk in chunks if len(chunk)] or [chunks[0]]
     if len(parts) == 1:
         return parts[0]
-    names = dict.fromkeys(name for part in parts for name in part.columns)
+    first, names = parts[0], dict.fromkeys(name for part in parts for name in part.columns)
     columns = {name: concat([part.columns.get(name, NullColumn(part.rows)) for part in parts]) for name in names}
-    joined = Chunk(columns, np.concatenate([part.ids for part in parts]), parts[0].position, parts[0].stride)
-    if parts[0].bounds is None:
-        return joined
-    sizes = np.concatenate([np.diff(part.bounds) for part in parts if part.bounds is not None])
-    return joined.grouped(sizes, np.concatenate([part.labels for part in parts if part.labels is not None]))
+    joined = Chunk(columns, np.concatenate([part.ids for part in parts]), first.position, first.stride)
+    joined.measures = _joined(part.measures for part in parts)
+    if first.bounds is not None:
+        joined.bounds = offsets_of(np.concatenate([sizes_of(part) for part in parts]))
+        joined.labels = _joined(part.labels for part in parts)
+    return joined
+
+
+def _joined(arrays: Iterable[Array | None]) -> Array | None:
+    present = [array for array in arrays if array is not None]
+    return np.concatenate(present) if present else None
+
+
+def sizes_of(grouped: Chunk) -> Array:
+    assert grouped.bounds is not None
+    return grouped.bounds[1:] - grouped.bounds[:-1]
+
+
+def measures_of(measured: Chunk) -> Array:
+    assert measured.measures is not None
+    return measured.measures

@@ -1,4 +1,4 @@
-"""Sequences of like cells that are already taken apart, and so are one step from being a column."""
+"""What a `ColumnBuilder` collects: sequences of like cells, held in a form that is quick to turn into a column."""
 
 import dataclasses
 import itertools
@@ -10,6 +10,7 @@ import numpy as np
 
 from pipeflow.columns.arrays import Dense, Ragged
 from pipeflow.columns.base import Column, OutputFormat
+from pipeflow.columns.lists import ListArray
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Layout, Tensors
 
@@ -39,14 +40,16 @@ class Packed:
     items: list[bytes]
     dtype: np.dtype[Any]
     trailing: tuple[int, ...]
+    marks: int = 0
 
     def __len__(self) -> int:
         return len(self.items)
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return Packed(self.items[index], self.dtype, self.trailing)
-        return Packed([self.items[index]], self.dtype, self.trailing).values()
+            return Packed(self.items[index], self.dtype, self.trailing, self.marks)
+        values = Packed([self.items[index]], self.dtype, self.trailing).values()
+        return values.view(ListArray) if self.marks else values
 
     def values(self) -> Array:
         return np.frombuffer(bytearray().join(self.items), self.dtype).reshape(-1, *self.trailing)
@@ -54,8 +57,9 @@ class Packed:
     def column(self) -> Column:
         values, count = self.values(), len(self.items)
         if operator.countOf(map(len, self.items), len(self.items[0])) == count:
-            return Dense(values.reshape(count, len(values) // count, *self.trailing))
-        return Ragged.of(Dense(values), np.fromiter(map(len, self.items), np.int64, count) // values[:1].nbytes)
+            return Dense(values.reshape(count, len(values) // count, *self.trailing), self.marks)
+        lengths = np.fromiter(map(len, self.items), np.int64, count) // values[:1].nbytes
+        return Ragged.of(Dense(values), lengths, self.marks)
 
 
 @dataclasses.dataclass(slots=True)
@@ -80,17 +84,17 @@ class PackedTensors:
 
 @dataclasses.dataclass(slots=True)
 class Stacked:
-    """Large arrays or tensors of one shape, copied into the first rows of a block. `marks` has one entry for each."""
+    """Large arrays or tensors of one shape, copied into the first rows of a block. `rows` has one entry for each."""
 
     block: Column
-    marks: list[None]
+    rows: list[None]
 
     def __len__(self) -> int:
-        return len(self.marks)
+        return len(self.rows)
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return Stacked(self.block.slice(*index.indices(len(self))[:2]), self.marks[index])
+            return Stacked(self.block.slice(*index.indices(len(self))[:2]), self.rows[index])
         return _cell_at(self, index)
 
     def column(self) -> Column:
@@ -99,7 +103,7 @@ class Stacked:
 
 @dataclasses.dataclass(slots=True)
 class Lists:
-    """Lists, as all their items in one."""
+    """Lists, as one list of all their items and the place where each ends."""
 
     items: list[Any]
     ends: list[int]

@@ -1,14 +1,15 @@
-"""Loops that are compiled for the layout of one row, and take such rows apart as they come.
+"""A loop that is generated for the layout of one row, and copies the fields of such rows as they come.
 
-Keeping thousands of dicts, tuples or arrays until they become columns costs more than making them: in garbage
-collections, and in deep copies against a generator that reuses them. The loop for `{"id": 3, "x": np.zeros(5)}` is:
+Every row must be copied at once, since its maker may reuse it. A general deep copy, and the garbage collections that
+thousands of live dicts cause, cost several times as much as making the rows; docs/performance.md has the measurement.
+The loop for `{"id": 3, "x": np.zeros(5)}` is, in effect:
 
     for cells in pending:
         row = function(cells)
         if type(row) is not dict or len(row) != 2: return [row]
         id, x = row["id"], row["x"]
         if type(x) is not np.ndarray or x.dtype != float64 or x.ndim != 1: return [row]
-        ids.append(id); xs.append(x.tobytes())
+        ids.append(id); xs.append(x.tobytes()); room -= x.nbytes
 
 No part of a row enters the source text: its keys and types are arguments of the loop.
 """
@@ -22,10 +23,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeflow.columns import memory
-from pipeflow.columns.arrays import Dense
+from pipeflow.columns.arrays import FROM_LISTS, Dense
 from pipeflow.columns.base import NUMERIC, Column, OutputFormat
-from pipeflow.columns.cells import IMMUTABLE, is_plain_tensor, snapshot, tensor_as_array
+from pipeflow.columns.cells import IMMUTABLE, is_plain_tensor, size_of, snapshot, tensor_as_array
 from pipeflow.columns.collected import Fields, Lists, Packed, PackedTensors, Stacked
+from pipeflow.columns.lists import ListArray
 from pipeflow.columns.nested import Layout, Tensors
 
 _SMALL = 2**12  # bytes up to which a second copy costs less than keeping an array
@@ -33,39 +35,43 @@ _LARGE, _LARGEST_BLOCK = 2**15, 2**30
 _DEEPEST, _WIDEST = 4, 64
 _MEMORY = ctypes.c_char * 2**48
 _LOOP = """
-def loop(function, pending, switch, {parameters}):
-    for cells in pending:
-        row = {call}
-        {body}
-        if switch.off:
-            break
-    return []
+def loop(owner, function, pending, token, {parameters}):
+    room = owner.room
+    try:
+        for cells in pending:
+            row = {call}
+            {body}
+            if room < 0 or token.cancelled:
+                break
+        return []
+    finally:
+        owner.room = room
 """
 
 
-class Intake(NamedTuple):
+class Expected(NamedTuple):
     """What is known of the rows before they come."""
 
     rows: int  # at most
-    copy: bool = False  # their maker may go on to change them
     stack: bool = False  # they are about to be stacked into batches
     pin: bool = False
+    most_bytes: int = 2**62
 
 
-class Mould:
+class CompiledLoop:
     """A loop for rows like `pattern`, and the sequences that it fills."""
 
-    def __init__(self, pattern: Any, intake: Intake) -> None:
-        self._intake = intake
+    def __init__(self, pattern: Any, expected: Expected) -> None:
+        self._expected, self.room = expected, expected.most_bytes
         self._arguments: list[Any] = []
         self._checks: list[str] = []
         self._stores: list[str] = []
         self.rows: Sequence[Any] = self._part(pattern, "row", 0)
-        self._source = len(self._arguments), "\n        ".join(self._checks + self._stores)
+        self._source = len(self._arguments), ("\n" + " " * 12).join(self._checks + self._stores)
 
-    def pour(self, call: str, function: Any, pending: Iterator[Any], switch: Any) -> list[Any]:
+    def run(self, call: str, function: Any, pending: Iterator[Any], token: Any) -> list[Any]:
         """Stops at a row that does not fit, and returns it in a list."""
-        return _compiled(call, *self._source)(function, pending, switch, *self._arguments)
+        return _compiled(call, *self._source)(self, function, pending, token, *self._arguments)
 
     def _given(self, value: Any) -> str:
         self._arguments.append(value)
@@ -75,31 +81,42 @@ class Mould:
         self._checks.append(f"if not ({' and '.join(conditions)}): return [row]")
 
     def _leaf(self, value: str) -> list[Any]:
-        """All that can fail belongs in the checks, so that the leaves keep one length."""
+        """Storing must never fail, or the fields of a row would end up with unequal lengths."""
         self.last_leaf: list[Any] = []
         self._stores.append(f"{self._given(self.last_leaf)}.append({value})")
         return self.last_leaf
 
     def _part(self, cell: Any, name: str, depth: int) -> Any:
-        kind = type(cell)
         if _is_structure(cell) and depth < _DEEPEST and len(cell) + len(self._stores) <= _WIDEST:
             return self._structure(cell, name, depth)
-        # Views of a large array are better read together later, when their cache misses overlap.
-        if _is_numeric_array(cell) and cell.nbytes <= _SMALL and (self._intake.copy or cell.base is None):
-            self._require_like(cell, name)
-            return Packed(self._leaf(f"{name}.tobytes()"), cell.dtype, cell.shape[1:])
-        stackable = self._intake.stack and (_is_numeric_array(cell) or _is_real_tensor(cell))
-        if stackable and _LARGE <= cell.nbytes <= _LARGEST_BLOCK // self._intake.rows:
-            return self._stacked(cell, name)
-        if kind is list and cell and IMMUTABLE.issuperset(map(type, cell)):
+        if _is_numeric_array(cell) or _is_real_tensor(cell):
+            return self._array(cell, name)
+        if type(cell) is list and cell and IMMUTABLE.issuperset(map(type, cell)):
             return self._list(name)
-        if not self._intake.copy:
-            return self._leaf(name)
-        if _is_real_tensor(cell) and cell.nbytes <= _SMALL:
-            return self._tensor(cell, name)
-        safe = self._given(kind if kind in IMMUTABLE else type(None))
-        self._checks.append(f"{name}_copy = {name} if type({name}) is {safe} else snapshot({name})")
+        return self._any(cell, name)
+
+    def _any(self, cell: Any, name: str) -> list[Any]:
+        """Cells of the pattern's own immutable type need no copy, and only text among those has a size that counts."""
+        safe = type(cell) if type(cell) in IMMUTABLE else type(None)
+        self._checks += [
+            f"if type({name}) is not {self._given(safe)}: {name}_copy = snapshot({name}); room -= size_of({name}_copy)",
+            f"else: {name}_copy = {name}" + (f"; room -= len({name})" if safe in (str, bytes) else ""),
+        ]
         return self._leaf(f"{name}_copy")
+
+    def _array(self, cell: Any, name: str) -> Any:
+        largest = min(_LARGEST_BLOCK, self._expected.most_bytes) // self._expected.rows
+        if self._expected.stack and _LARGE <= cell.nbytes <= largest:
+            return self._stacked(cell, name)
+        if cell.nbytes > _SMALL:
+            return self._any(cell, name)
+        self._require_like(cell, name)
+        if cell.ndim == 1:
+            self._stores.append(f"room -= {name}.nbytes")
+        if not isinstance(cell, np.ndarray):
+            return self._tensor(cell, name)
+        marks = FROM_LISTS if type(cell) is ListArray else 0
+        return Packed(self._leaf(f"{name}.tobytes()"), cell.dtype, cell.shape[1:], marks)
 
     def _structure(self, cell: Any, name: str, depth: int) -> Fields:
         kind, layout = type(cell), Layout.of(cell)
@@ -122,7 +139,6 @@ class Mould:
 
     def _tensor(self, cell: Any, name: str) -> PackedTensors:
         """Reading its memory takes a tenth of the time of `clone()`. After `numpy()` it could not be resized."""
-        self._require_like(cell, name)
         address = f"({name}_at := {name}.data_ptr())"
         self._require(f"{name}.is_cpu", f"{name}.is_contiguous()", f"not {name}.is_neg()", address)
         empty, viewed_as = tensor_as_array(cell.new_empty(0))
@@ -130,23 +146,22 @@ class Mould:
         return PackedTensors(Packed(items, empty.dtype, tuple(cell.shape[1:])), viewed_as, not cell.ndim)
 
     def _stacked(self, cell: Any, name: str) -> Stacked:
-        """The row is still in the cache, and its memory is free for the next."""
+        """Copies each row straight to its place in the batch, which saves the copy that stacking would make."""
         tensor = not isinstance(cell, np.ndarray)
         empty, viewed_as = tensor_as_array(cell.new_empty(0)) if tensor else (cell, None)
-        block: Column = Dense(memory.empty((self._intake.rows, *cell.shape), empty.dtype, pin=self._intake.pin))
+        block: Column = Dense(memory.empty((self._expected.rows, *cell.shape), empty.dtype, pin=self._expected.pin))
         block = Tensors(block, viewed_as) if tensor else block
         self._require_like(cell, name)
         self._require(f"{name}.shape == {self._given(cell.shape)}")
-        marks, target = self._leaf("None"), self._given(block.whole(OutputFormat.FUNCTION))
-        self._checks.append(f"{target}[len({self._given(marks)})] = {name}{'.detach()' if tensor else ''}")
-        return Stacked(block, marks)
+        rows, target = self._leaf("None"), self._given(block.whole(OutputFormat.FUNCTION))
+        self._checks.append(f"{target}[len({self._given(rows)})] = {name}{'.detach()' if tensor else ''}")
+        return Stacked(block, rows)
 
     def _list(self, name: str) -> Lists:
         items: list[Any] = []
         self._require(f"type({name}) is list")
-        if self._intake.copy:
-            self._checks += [f"for item in {name}:", "    if type(item) not in IMMUTABLE: return [row]"]
-        self._stores.append(f"{(all_items := self._given(items))} += {name}")
+        self._require(f"IMMUTABLE.issuperset(map(type, {name}))")
+        self._stores.append(f"{(all_items := self._given(items))} += {name}; room -= 8 * len({name})")
         return Lists(items, self._leaf(f"len({all_items})"))
 
 
@@ -157,7 +172,7 @@ def _is_structure(cell: Any) -> bool:
 
 
 def _is_numeric_array(cell: Any) -> bool:
-    numeric = type(cell) is np.ndarray and cell.dtype.kind in NUMERIC and cell.dtype.isnative
+    numeric = type(cell) in (np.ndarray, ListArray) and cell.dtype.kind in NUMERIC and cell.dtype.isnative
     return numeric and cell.ndim > 0 and cell.nbytes > 0
 
 
@@ -169,7 +184,12 @@ def _is_real_tensor(cell: Any) -> bool:
 @functools.lru_cache(maxsize=256)
 def _compiled(call: str, arguments: int, body: str) -> Callable[..., list[Any]]:
     parameters = ", ".join(f"given{number}" for number in range(arguments))
-    scope: dict[str, Any] = {"snapshot": snapshot, "IMMUTABLE": IMMUTABLE, "memory": _MEMORY.from_address}
+    scope: dict[str, Any] = {
+        "snapshot": snapshot,
+        "size_of": size_of,
+        "IMMUTABLE": IMMUTABLE,
+        "memory": _MEMORY.from_address,
+    }
     exec(compile(_LOOP.format(parameters=parameters, call=call, body=body), f"<{__name__}>", "exec"), scope)
     loop: Callable[..., list[Any]] = scope["loop"]
     return loop

@@ -3,9 +3,11 @@
 import numpy as np
 import pyarrow as pa
 
-from pipeflow.columns.arrays import Arrays, Dense, Ragged
+from pipeflow.columns.arrays import FROM_LISTS, RAGGED, Arrays, Dense, Ragged, with_marks
 from pipeflow.columns.base import Column, OutputFormat
 from pipeflow.columns.build import from_cells
+from pipeflow.columns.joining import fill_gaps
+from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Layout, Nullable, Struct, Tensors
 from pipeflow.columns.nulls import NullColumn
 from pipeflow.columns.objects import Objects, Strings
@@ -43,6 +45,15 @@ def from_arrow(array: pa.Array) -> Column:
         return from_arrow(array.storage)
     if _types.is_dictionary(kind):
         return from_arrow(array.dictionary_decode())
+    if (column := _with_nulls_of_its_own(array)) is not None:
+        return column
+    if (column := _with_fillers_for_nulls(array)) is None:
+        return Objects.of(array.to_pylist())
+    return Nullable(column, np.asarray(array.is_valid())) if array.null_count else column
+
+
+def _with_nulls_of_its_own(array: pa.Array) -> Column | None:
+    kind = array.type
     if _types.is_null(kind):
         return NullColumn(len(array))
     if kind in (pa.string(), pa.large_string(), pa.string_view()):
@@ -51,37 +62,44 @@ def from_arrow(array: pa.Array) -> Column:
         return Strings(array.cast(pa.large_binary()))
     if _types.is_floating(kind) or _types.is_timestamp(kind) or _types.is_date(kind) or _types.is_duration(kind):
         return Dense(array.to_numpy(zero_copy_only=False))
-    column: Column
+    return None
+
+
+def _with_fillers_for_nulls(array: pa.Array) -> Column | None:
+    kind = array.type
     if _types.is_integer(kind) or _types.is_boolean(kind):
         whole = array.fill_null(pa.scalar(0).cast(kind)) if array.null_count else array
-        column = Dense(whole.to_numpy(zero_copy_only=False))
-    elif is_list(kind) and not _types.is_struct(kind.value_type):
-        column = _from_lists(array)
-    elif _types.is_struct(kind) and kind.num_fields:
-        column = _from_structs(array)
-    else:
-        return Objects.of(array.to_pylist())
-    return Nullable(column, np.asarray(array.is_valid())) if array.null_count else column
+        return Dense(whole.to_numpy(zero_copy_only=False))
+    if is_list(kind) and not _types.is_struct(kind.value_type):
+        return _from_lists(array)
+    return _from_structs(array) if _types.is_struct(kind) and kind.num_fields else None
 
 
-def _from_lists(array: pa.Array) -> Column:
+def _list_lengths(array: pa.Array) -> Array:
     if _types.is_fixed_size_list(array.type):
         lengths = np.full(len(array), array.type.list_size, np.int64)
     else:
         lengths = np.diff(array.offsets.to_numpy()).astype(np.int64) if len(array) else np.zeros(0, np.int64)
-    if array.null_count:
-        lengths *= np.asarray(array.is_valid())
-    values = from_arrow(array.flatten())
+    return lengths * np.asarray(array.is_valid()) if array.null_count else lengths
+
+
+def _from_lists(array: pa.Array) -> Column:
+    values, fixed = from_arrow(array.flatten()), _types.is_fixed_size_list(array.type)
     if not len(values) and isinstance(values, NullColumn):
         return NullColumn(len(array), lists=True)
     if isinstance(values, Ragged):
         values = values.as_dense() or values
-    ragged = Ragged.of(values, lengths)
-    if isinstance(values, Ragged | Arrays | Objects | NullColumn):  # only a look at each row tells which are arrays
-        return from_cells(
-            ragged.cells(OutputFormat.PYTHON if isinstance(values, Objects | NullColumn) else OutputFormat.NUMPY)
-        )
-    return (_types.is_fixed_size_list(array.type) and ragged.as_dense()) or ragged
+    ragged = Ragged.of(values, _list_lengths(array), FROM_LISTS if fixed else FROM_LISTS | RAGGED)
+    if isinstance(values, Ragged | Arrays | Objects | NullColumn):
+        return _row_by_row(ragged)
+    return (fixed and ragged.as_dense()) or ragged
+
+
+def _row_by_row(nested: Ragged) -> Column:
+    """Only a look at each row of nested lists tells whether it is regular, and so an array."""
+    form = OutputFormat.PYTHON if isinstance(nested.values, Objects | NullColumn) else OutputFormat.NUMPY
+    column = fill_gaps(from_cells(nested.cells(form)))
+    return with_marks(column.as_ragged() if isinstance(column, Dense) else column, nested.marks)
 
 
 def _from_structs(array: pa.Array) -> Column:
@@ -102,4 +120,4 @@ def _from_flat_arrays(data: Column, shapes: Column) -> Column:
         if dense and sizes and (sizes.array == sizes.array[0]).all():
             return Dense(dense.array.reshape(len(dense), *sizes.array[0]))
     pairs = zip(data.cells(OutputFormat.FUNCTION), shapes.cells(OutputFormat.PYTHON), strict=True)
-    return from_cells([None if flat is None else flat.reshape(shape) for flat, shape in pairs])
+    return fill_gaps(from_cells([None if flat is None else np.asarray(flat).reshape(shape) for flat, shape in pairs]))

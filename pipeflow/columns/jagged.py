@@ -1,6 +1,6 @@
 """Batches that leave as jagged nested tensors."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Self
 
 from pipeflow.columns.base import Column, Concat, OutputFormat
@@ -18,11 +18,17 @@ class Jagged(Column):
     def __len__(self) -> int:
         return len(self.values)
 
+    def cell_type(self) -> Hashable:
+        return Jagged, self.axis
+
+    def with_each(self, function: Callable[[Column], Column]) -> "Jagged":
+        return Jagged(function(self.values), function(self.offsets), self.axis)
+
     def take(self, indices: Array) -> "Jagged":
-        return Jagged(self.values.take(indices), self.offsets.take(indices), self.axis)
+        return self.with_each(lambda inner: inner.take(indices))
 
     def slice(self, start: int, stop: int) -> "Jagged":
-        return Jagged(self.values.slice(start, stop), self.offsets.slice(start, stop), self.axis)
+        return self.with_each(lambda inner: inner.slice(start, stop))
 
     def each(self, form: OutputFormat) -> Iterable[Any]:
         import torch
@@ -44,6 +50,4 @@ class Jagged(Column):
 
     @classmethod
     def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
-        if len({part.axis for part in parts}) > 1:
-            return None
         return Jagged(concat([p.values for p in parts]), concat([p.offsets for p in parts]), parts[0].axis)

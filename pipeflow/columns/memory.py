@@ -19,10 +19,6 @@ class _Thread(threading.local):
 
 thread = _Thread()
 
-# glibc hands freed memory back to the system once it has twice the largest block that it ever freed. Every task would
-# then fault in new pages for its temporaries, which can take a third of its time. This block is never touched.
-np.empty(2**24, np.uint8)
-
 
 def empty(shape: tuple[int, ...], dtype: DTypeLike, *, pin: bool = False) -> Array:
     """An array that may end up in a batch: page-locked for `pin`, or if this thread is making batches for a GPU.

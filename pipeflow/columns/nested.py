@@ -1,8 +1,7 @@
 """Columns that wrap other columns: structures, tensors and nulls."""
 
 import dataclasses
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -33,6 +32,9 @@ class Layout(NamedTuple):
             return [cell[field] for cell in cells]
         return [getattr(cell, field) for cell in cells]
 
+    def values(self, cell: Any) -> list[Any]:
+        return [self.read([cell], field)[0] for field in self.fields]
+
     def build_all(self, fields: Sequence[Iterable[Any]]) -> Iterator[Any]:
         if self.kind is dict:
             return dicts(self.fields, fields)
@@ -60,7 +62,7 @@ def map_leaves(function: Callable[[Any], Any], cell: Any) -> Any:
     if type(cell) is list:
         return [map_leaves(function, item) for item in cell]
     if layout := Layout.of(cell):
-        return layout.build([map_leaves(function, layout.read([cell], field)[0]) for field in layout.fields])
+        return layout.build([map_leaves(function, value) for value in layout.values(cell)])
     return function(cell)
 
 
@@ -74,6 +76,12 @@ class Struct(Column):
 
     def __len__(self) -> int:
         return len(self.children[0])
+
+    def cell_type(self) -> Hashable:
+        return self.layout.kind, frozenset(self.layout.fields)
+
+    def child(self, field: Any) -> Column:
+        return self.children[self.layout.fields.index(field)]
 
     def with_each(self, function: Callable[[Column], Column]) -> "Struct":
         return Struct(self.layout, [function(child) for child in self.children])
@@ -99,9 +107,9 @@ class Struct(Column):
 
     @classmethod
     def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
-        if len({part.layout for part in parts}) > 1:
-            return None
-        return Struct(parts[0].layout, [concat(field) for field in zip(*(p.children for p in parts), strict=True)])
+        layout = parts[0].layout
+        fields = [part.children if part.layout == layout else map(part.child, layout.fields) for part in parts]
+        return Struct(layout, [concat(field) for field in zip(*fields, strict=True)])
 
 
 class Tensors(Column):
@@ -118,6 +126,12 @@ class Tensors(Column):
     def __len__(self) -> int:
         return len(self.inner)
 
+    def cell_type(self) -> Hashable:
+        return "tensor", self.viewed_as
+
+    def with_each(self, function: Callable[[Column], Column]) -> "Tensors":
+        return Tensors(function(self.inner), self.viewed_as)
+
     def take(self, indices: Array) -> "Tensors":
         return Tensors(self.inner.take(indices), self.viewed_as)
 
@@ -133,13 +147,9 @@ class Tensors(Column):
 
         def finish(bits: Any) -> Any:
             tensor = bits.view(dtype)
-            return (
-                tensor.float().numpy()
-                if form is OutputFormat.NUMPY
-                else tensor.tolist()
-                if form is OutputFormat.PYTHON
-                else tensor
-            )
+            if form is OutputFormat.NUMPY:
+                return tensor.float().numpy()
+            return tensor.tolist() if form is OutputFormat.PYTHON else tensor
 
         return (map_leaves(finish, cell) for cell in read(form if form is OutputFormat.PINNED else OutputFormat.TORCH))
 
@@ -163,12 +173,11 @@ class Tensors(Column):
 
     @classmethod
     def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
-        same = len({part.viewed_as for part in parts}) == 1
-        return Tensors(concat([part.inner for part in parts]), parts[0].viewed_as) if same else None
+        return Tensors(concat([part.inner for part in parts]), parts[0].viewed_as)
 
 
 class Nullable(Column):
-    """A column with holes, for types that have no NaN. `inner` holds some filler where `valid` is false."""
+    """A column with nulls whose type is known. `inner` holds some filler where `valid` is false."""
 
     __slots__ = ("inner", "valid")
 
@@ -179,8 +188,18 @@ class Nullable(Column):
     def of(inner: Column, valid: Array) -> Column:
         return inner if valid.all() else Nullable(inner, valid)
 
+    @staticmethod
+    def around(column: Column) -> "Nullable":
+        return column if isinstance(column, Nullable) else Nullable(column, np.ones(len(column), bool))
+
     def __len__(self) -> int:
         return len(self.valid)
+
+    def cell_type(self) -> Hashable:
+        return self.inner.cell_type()
+
+    def with_each(self, function: Callable[[Column], Column]) -> "Nullable":
+        return Nullable(function(self.inner), self.valid)
 
     def take(self, indices: Array) -> Column:
         return self.of(self.inner.take(indices), self.valid[indices])
@@ -192,7 +211,7 @@ class Nullable(Column):
         return [cell if valid else None for cell, valid in zip(self.inner.cells(form), self.valid, strict=True)]
 
     def runs(self, bounds: list[int], form: OutputFormat) -> Iterable[Any]:
-        parts = [self.slice(start, stop) for start, stop in itertools.pairwise(bounds)]
+        parts = map(self.slice, bounds, bounds[1:])
         return [part.cells(form) if isinstance(part, Nullable) else part.whole(form) for part in parts]
 
     def row_bytes(self) -> Array:
@@ -200,8 +219,8 @@ class Nullable(Column):
         return sizes
 
     def nulls(self) -> Array:
-        return ~self.valid
+        return ~self.valid | self.inner.nulls()
 
     @classmethod
-    def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
+    def join(cls, parts: Sequence[Self], concat: Concat) -> Column:
         return Nullable(concat([part.inner for part in parts]), np.concatenate([part.valid for part in parts]))

@@ -1,13 +1,13 @@
 """Columns of text, bytes and Python objects."""
 
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from pipeflow.columns.base import Column, Concat, OutputFormat, cut
+from pipeflow.columns.cells import IMMUTABLE, size_of, snapshot
 from pipeflow.columns.memory import Array
 
 _LARGE_BYTES, _BYTES_AT_ONCE = 2**12, 2**17
@@ -18,25 +18,28 @@ def object_array(items: Sequence[Any]) -> Array:
 
 
 class Objects(Column):
-    """Python objects that pass by reference, strings among them."""
+    """Python objects, strings among them. If some are `mutable`, such as lists and images, `take` copies those."""
 
-    __slots__ = ("items",)
+    __slots__ = ("items", "mutable")
 
-    def __init__(self, items: Array) -> None:
-        self.items = items
+    def __init__(self, items: Array, mutable: bool = False) -> None:
+        self.items, self.mutable = items, mutable
 
     @classmethod
     def of(cls, items: Sequence[Any]) -> Self:
-        return cls(object_array(items))
+        return cls(object_array(items), not IMMUTABLE.issuperset(map(type, items)))
 
     def __len__(self) -> int:
         return len(self.items)
 
     def take(self, indices: Array) -> Self:
-        return type(self)(self.items[indices])
+        return type(self)(self.items[indices], self.mutable).copy()
 
     def slice(self, start: int, stop: int) -> Self:
-        return type(self)(self.items[start:stop])
+        return type(self)(self.items[start:stop], self.mutable)
+
+    def copy(self) -> Self:
+        return type(self)(object_array(list(map(snapshot, self.items))), True) if self.mutable else self
 
     def each(self, form: OutputFormat) -> Iterable[Any]:
         cells: list[Any] = self.items.tolist()
@@ -50,8 +53,9 @@ class Objects(Column):
 
     def row_bytes(self) -> Array:
         items = self.items.tolist()
-        sized = set(map(type, items)) <= {str, bytes}
-        return np.fromiter(map(len if sized else _size_of, items), np.int64, len(items))
+        classes = set(map(type, items))
+        by_length = classes == {bytes} or (classes == {str} and all(map(str.isascii, items)))
+        return np.fromiter(map(len if by_length else size_of, items), np.int64, len(items))
 
     def nbytes(self) -> int:
         sample = type(self)(self.items[:: 1 + len(self) // 64])
@@ -62,15 +66,13 @@ class Objects(Column):
 
     @classmethod
     def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
-        return cls(np.concatenate([part.items for part in parts]))
+        return cls(np.concatenate([part.items for part in parts]), any(part.mutable for part in parts))
 
 
-def _size_of(item: Any) -> int:
-    if isinstance(item, str | bytes):
-        return len(item)
-    if hasattr(item, "getbands"):  # a PIL image
-        return int(item.width * item.height * len(item.getbands()))
-    return 0 if item is None else sys.getsizeof(item)
+class HugeIntegers(Objects):
+    """Integers that need over 64 bits. Their own class makes a batch with other numbers raise, and not be a list."""
+
+    __slots__ = ()
 
 
 class Strings(Column):
@@ -87,6 +89,9 @@ class Strings(Column):
     def __reduce__(self) -> tuple[Any, ...]:
         return Strings, (pa.concat_arrays([self.array]),)  # a pickled slice would carry its whole parent
 
+    def cell_type(self) -> Hashable:
+        return Objects.__name__
+
     def take(self, indices: Array) -> "Strings":
         buffer = pa.py_buffer(np.ascontiguousarray(indices, np.int64))
         return Strings(self.array.take(pa.Array.from_buffers(pa.int64(), len(indices), [None, buffer])))
@@ -98,7 +103,7 @@ class Strings(Column):
         return self.array.to_numpy(zero_copy_only=False).tolist()  # type: ignore[no-any-return]
 
     def runs(self, bounds: list[int], form: OutputFormat) -> Iterable[Any]:
-        """A cache's worth at a time, which takes half as long as all at once."""
+        """Converts only as much at a time as fits the processor's cache, which takes half as long as all at once."""
         step = max(1, _BYTES_AT_ONCE * len(bounds) // (self.nbytes() + 64 * len(self) + 1))
         for first in range(0, len(bounds) - 1, step):
             own = bounds[first : first + step + 1]
@@ -135,7 +140,7 @@ class Strings(Column):
             return None
         if parts[0].array.type == pa.large_binary() and parts[0].nbytes() > _LARGE_BYTES * len(parts[0]):
             cells = [cell for part in parts for cell in part.each(OutputFormat.PYTHON)]  # as they must become anyway
-            return Objects.of(cells)
+            return Objects(object_array(cells))
         return Strings(pa.concat_arrays([part.array for part in parts]))
 
 

@@ -1,6 +1,6 @@
 """Columns from the rows that users' code gives (dicts, tuples or bare cells), and rows for it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from pipeflow.columns.base import Column, OutputFormat
@@ -20,11 +20,13 @@ def default_names(count: int) -> list[str]:
     return [Positional(f"column_{index}") for index in range(count)]
 
 
-def unlike_names(found: Sequence[Any], expected: Sequence[Any]) -> ValueError:
-    return ValueError(
-        f"a row has the columns {list(found)}, but earlier rows have {list(expected)}; "
-        "give every row the same keys, with None for a missing value"
-    )
+def check_same_names(found: Collection[Any], expected: Collection[Any], row: int = 0) -> None:
+    if len(found) != len(expected) or any(name not in found for name in expected):
+        message = (
+            f"a row has the columns {list(found)}, but earlier rows have {list(expected)}; "
+            "give every row the same keys, with None for a missing value"
+        )
+        raise blame(ValueError(message), row)
 
 
 def names_in(row: Any) -> list[str]:
@@ -44,15 +46,9 @@ def from_rows(rows: Sequence[Any], names: Sequence[str] | None) -> dict[str, Col
     if all(issubclass(kind, Mapping) for kind in kinds):
         fields = _from_mappings(rows, columns, exactly=names is None)
     elif all(issubclass(kind, tuple) or (kind is list and len(columns) > 1) for kind in kinds):
-        if set(map(len, shown)) != {len(columns)}:
-            count = next(len(row) for row in shown if len(row) != len(columns))
-            raise ValueError(f"a row has {count} cells, but the columns are {list(columns)}; see column_names")
-        fields = transposed(rows)
-    elif len(columns) == 1 and not any(issubclass(kind, Mapping | tuple) for kind in kinds):
-        fields = [rows]
+        fields = _from_tuples(rows, columns)
     else:
-        found = " and ".join(sorted(kind.__name__ for kind in kinds))
-        raise TypeError(f"rows for the columns {list(columns)} must be all tuples or all dicts, not {found}")
+        fields = _from_bare_cells(rows, columns, kinds)
     return {name: named_column(name, field) for name, field in zip(columns, fields, strict=True)}
 
 
@@ -63,8 +59,22 @@ def _from_mappings(rows: Sequence[Any], names: Sequence[str], exactly: bool) -> 
     except KeyError as error:
         if not exactly:
             raise ValueError(f"a row has no key {error}, which column_names asks for") from None
-    odd = next(number for number, row in enumerate(rows) if row.keys() != set(names))
-    raise blame(unlike_names(list(rows[odd]), names), odd)
+    for number, row in enumerate(rows):
+        check_same_names(row, names, number)
+    raise AssertionError("some row has other keys")
+
+
+def _from_tuples(rows: Sequence[Any], names: Sequence[str]) -> list[Sequence[Any]]:
+    for count in set(map(len, specimens(rows))) - {len(names)}:
+        raise ValueError(f"a row has {count} cells, but the columns are {list(names)}; see column_names")
+    return transposed(rows)
+
+
+def _from_bare_cells(rows: Sequence[Any], names: Sequence[str], kinds: set[type]) -> list[Sequence[Any]]:
+    if len(names) > 1 or any(issubclass(kind, Mapping | tuple) for kind in kinds):
+        found = " and ".join(sorted(kind.__name__ for kind in kinds))
+        raise TypeError(f"rows for the columns {list(names)} must be all tuples or all dicts, not {found}")
+    return [rows]
 
 
 def named_column(name: str, cells: Sequence[Any]) -> Column:

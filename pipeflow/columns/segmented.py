@@ -1,12 +1,12 @@
 """Columns that are too large to join, read as one."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from pipeflow.columns.base import Column, Concat, OutputFormat, offsets_of
-from pipeflow.columns.build import concat
+from pipeflow.columns.base import Column, OutputFormat, offsets_of
+from pipeflow.columns.joining import concat
 from pipeflow.columns.memory import Array
 
 
@@ -36,7 +36,7 @@ class Segmented(Column):
         return self.take(np.arange(start, min(stop, len(self))))
 
     def each(self, form: OutputFormat) -> Iterable[Any]:
-        return self.copy().each(form)
+        return self.slice(0, len(self)).each(form)
 
     def row_bytes(self) -> Array:
         return np.concatenate([part.row_bytes() for part in self.parts])
@@ -44,6 +44,5 @@ class Segmented(Column):
     def nbytes(self) -> int:
         return sum(part.nbytes() for part in self.parts)
 
-    @classmethod
-    def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
-        return Segmented([segment for part in parts for segment in part.parts])
+    def copy(self) -> Column:
+        return self.slice(0, len(self))

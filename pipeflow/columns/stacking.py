@@ -1,17 +1,19 @@
 """Rows to batches and back, without padding."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from pipeflow.columns.arrays import Arrays, Batches, Dense, Ragged, array_views, dtype_of, stack_arrays
 from pipeflow.columns.base import NUMERIC, Column, OutputFormat, offsets_of
-from pipeflow.columns.build import Mixed, concat, from_batch, from_cells
+from pipeflow.columns.build import from_batch, from_cells, with_gaps, with_nan
 from pipeflow.columns.casting import promote
 from pipeflow.columns.cells import is_tensor
+from pipeflow.columns.joining import concat, fill_gaps
 from pipeflow.columns.memory import Array
+from pipeflow.columns.mixed import Mixed
 from pipeflow.columns.nested import Layout, Nullable, Struct, Tensors
 from pipeflow.columns.nulls import NullColumn
 from pipeflow.columns.objects import Objects
@@ -30,14 +32,22 @@ def collate(name: str, column: Column, sizes: Array, leaf: LeafCollator) -> Colu
         return Tensors(collate(name, column.inner, sizes, leaf), column.viewed_as)
     if isinstance(column, Mixed):
         return concat([collate(name, unify(name, rows), np.array([len(rows)]), leaf) for rows in split(column, sizes)])
-    if isinstance(column, Ragged) and isinstance(column.values, Nullable):
+    if isinstance(column, Ragged) and isinstance(column.values, Nullable):  # these rows may have none of the nulls
         column = type(column).of(column.flat(), column.lengths)
-    if isinstance(column.values if isinstance(column, Ragged) else column, Nullable):
-        error = ValueError(f"column {name!r} has nulls, which a tensor cannot hold; use fill_null or drop_null first")
+    column = with_nan(column)
+    _refuse_nulls(name, column)
+    keeps_gaps = not isinstance(column, NullColumn) or leaf is as_lists or (leaf is stack and not column.lists)
+    return leaf(name, column if keeps_gaps else column.untyped(), sizes)  # type: ignore[attr-defined]
+
+
+def _refuse_nulls(name: str, column: Column) -> None:
+    cells = column.values if isinstance(column, Ragged) else column
+    if isinstance(cells, Nullable):
+        row = np.argmax(cells.nulls())
         if isinstance(column, Ragged):
-            raise blame(error, int(np.cumsum(column.lengths).searchsorted(np.argmax(column.values.nulls()), "right")))
-        raise blame(error, int(np.argmax(column.nulls())))
-    return leaf(name, column.untyped() if isinstance(column, NullColumn) else column, sizes)
+            row = np.cumsum(column.lengths).searchsorted(row, "right")
+        error = ValueError(f"column {name!r} has nulls, which a tensor cannot hold; use fill_null or drop_null first")
+        raise blame(error, int(row))
 
 
 def split(column: Column, sizes: Array) -> list[Column]:
@@ -47,25 +57,26 @@ def split(column: Column, sizes: Array) -> list[Column]:
 
 def unify(name: str, column: Column) -> Column:
     """Cells of several dtypes in one, as long as no value changes."""
-    if not isinstance(column, Mixed):
+    if not isinstance(column := fill_gaps(column), Mixed):
         return column
-    cells = column.cells(OutputFormat.FUNCTION)
-    if isinstance(column := from_cells(cells), Mixed):
-        plain = column.cells(OutputFormat.NUMPY)
-        typed = [cell for cell in plain if cell is not None]
-        if not all(isinstance(cell, np.ndarray | np.generic) for cell in typed):
-            return _as_objects(name, cells)
-        if len({cell.dtype.kind in NUMERIC for cell in typed if cell.size}) > 1:
-            raise ValueError(f"column {name!r} mixes numbers and dates in one batch; map its cells to one type")
-        try:
-            promoted = iter(promote(typed))
-        except ValueError as error:
-            raise ValueError(f"column {name!r} mixes dtypes in one batch, and {error}") from None
-        column = from_cells([None if cell is None else next(promoted) for cell in plain])
-        if isinstance(column, Mixed):
-            shapes = {cell.ndim: cell.shape for cell in typed}
-            raise ValueError(f"column {name!r} has cells with unlike numbers of axes: {list(shapes.values())}")
+    cells = column.cells(OutputFormat.NUMPY)
+    typed = [cell for cell in cells if cell is not None]
+    if not all(isinstance(cell, np.ndarray | np.generic) for cell in typed):
+        return _as_objects(name, column.cells(OutputFormat.FUNCTION))
+    promoted = iter(_promoted(name, typed))
+    if isinstance(column := fill_gaps(from_cells([None if cell is None else next(promoted) for cell in cells])), Mixed):
+        shapes = {cell.ndim: cell.shape for cell in typed}
+        raise ValueError(f"column {name!r} has cells with unlike numbers of axes: {list(shapes.values())}")
     return column
+
+
+def _promoted(name: str, arrays: list[Any]) -> list[Any]:
+    if len({array.dtype.kind in NUMERIC for array in arrays if array.size}) > 1:
+        raise ValueError(f"column {name!r} mixes numbers and dates in one batch; map its cells to one type")
+    try:
+        return promote(arrays)
+    except ValueError as error:
+        raise ValueError(f"column {name!r} mixes dtypes in one batch, and {error}") from None
 
 
 def _as_objects(name: str, cells: list[Any]) -> Column:
@@ -123,11 +134,44 @@ def pack_along(axis: int, name: str, column: Column, sizes: Array) -> Column:
         raise ValueError(f"column {name!r} must hold arrays that differ along axis {axis} only: {error}") from None
 
 
+def _is_listed(batches: Column) -> bool:
+    inner = batches.inner if isinstance(batches, Tensors) else batches
+    return isinstance(inner, Batches) and not isinstance(inner.values, Dense)
+
+
 def restack(name: str, rows: Column, sizes: Array, original: Column) -> Column:
     """Undoes `unstack(original)` for new rows: a list of arrays stays a list."""
-    inner = original.inner if isinstance(original, Tensors) else original
-    listed = isinstance(inner, Batches) and not isinstance(inner.values, Dense) and dtype_of(inner) is not None
+    listed = _is_listed(original) and (isinstance(original, Tensors) or dtype_of(original) is not None)
     return collate(name, rows, sizes, as_lists if listed else stack)
+
+
+def holds_lists(column: Column) -> bool:
+    """Whether its cells are batches that are lists, or have such a field."""
+    if isinstance(column, Struct | Mixed):
+        return any(map(holds_lists, column.children if isinstance(column, Struct) else column.parts))
+    return _is_listed(column)
+
+
+def like_batches(cells: Sequence[Any], original: Column) -> Column | None:
+    """What a function returned for batches that were lists, as lists again, even where their rows would stack."""
+    if not holds_lists(original):
+        return None
+    if isinstance(original, Struct) and all(Layout.of(cell) == original.layout for cell in cells):
+        fields = [original.layout.read(cells, field) for field in original.layout.fields]
+        pairs = zip(fields, original.children, strict=True)
+        return Struct(original.layout, [like_batches(field, child) or from_cells(field) for field, child in pairs])
+    return concat(list(map(_as_listed_batch, cells)))
+
+
+def _as_listed_batch(cell: Any) -> Column:
+    if type(cell) is not list or not cell or not all(getattr(row, "ndim", 0) for row in cell):
+        return from_cells([cell])
+    rows, size = from_cells(cell), np.array([len(cell)])
+    return (
+        rows.with_each(lambda inner: as_lists("", inner, size))
+        if isinstance(rows, Tensors)
+        else as_lists("", rows, size)
+    )
 
 
 def lengths_along(name: str, column: Column, axis: int = 0) -> Array:
@@ -136,16 +180,23 @@ def lengths_along(name: str, column: Column, axis: int = 0) -> Array:
         return shapes[:, axis]
     if column.nulls().any():
         raise ValueError(f"column {name!r} has nulls, which have no length; use fill_null or drop_null first")
-    if isinstance(column, Struct):
-        measurable = [child.shapes() for child in column.children]
-        if lengths := [shapes[:, axis] for shapes in measurable if shapes is not None and shapes.shape[1] > axis]:
-            longest: Array = np.max(lengths, axis=0)
-            return longest
-    elif axis == 0 and shapes is None:
-        cells = column.cells(OutputFormat.FUNCTION)
-        if all(isinstance(cell, str | bytes | list) or getattr(cell, "ndim", 0) for cell in cells):
-            return np.array([len(cell) for cell in cells], np.int64)
-    raise ValueError(f"column {name!r} has no axis {axis} to measure: its cells must be sequences or arrays")
+    lengths = _longest_field(column, axis) if isinstance(column, Struct) else None
+    if lengths is None and axis == 0 and shapes is None:
+        lengths = _lengths_of_objects(column.cells(OutputFormat.FUNCTION))
+    if lengths is None:
+        raise ValueError(f"column {name!r} has no axis {axis} to measure: its cells must be sequences or arrays")
+    return lengths
+
+
+def _longest_field(column: Struct, axis: int) -> Array | None:
+    fields = [child.shapes() for child in column.children]
+    lengths = [shapes[:, axis] for shapes in fields if shapes is not None and shapes.shape[1] > axis]
+    return np.max(lengths, axis=0) if lengths else None
+
+
+def _lengths_of_objects(cells: list[Any]) -> Array | None:
+    sized = all(isinstance(cell, str | bytes | list) or getattr(cell, "ndim", 0) for cell in cells)
+    return np.array([len(cell) for cell in cells], np.int64) if sized else None
 
 
 def unstack(name: str, column: Column) -> tuple[Column, Array]:
@@ -153,7 +204,7 @@ def unstack(name: str, column: Column) -> tuple[Column, Array]:
     if isinstance(column, Dense) and column.array.ndim > 1:
         column = column.as_ragged()
     if isinstance(column, Ragged):
-        return column.flat(), column.lengths
+        return with_gaps(column.flat()), column.lengths
     if isinstance(column, Tensors):
         rows, sizes = unstack(name, column.inner)
         return Tensors(rows, column.viewed_as), sizes

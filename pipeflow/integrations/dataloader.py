@@ -1,34 +1,26 @@
 """A dataset dressed as a `DataLoader`, for trainers that insist on one."""
 
-import sys
-from collections.abc import Iterator, Mapping
+import types
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
-
-from pipeflow.api.epochs import Passes, required_length
-from pipeflow.api.iterator import DatasetIterator
-from pipeflow.api.options import Options
-from pipeflow.ops.ranks.shard import shard
-from pipeflow.plan.protocol.node import Graph, Node
 
 
 class _Epochs(IterableDataset[Any]):
     """Trainers add no sampler to an iterable dataset. Some rebuild the loader around it, so it holds all the state."""
 
-    def __init__(self, node: Node, passes: Passes, tuples: bool, options: Options) -> None:
-        self._node, self._passes, self._tuples, self._options = node, passes, tuples, options
-        self._iterator: DatasetIterator[Any] | None = None
+    def __init__(self, new_iterator: Callable[[], Any], order_is_known: bool, seeded: bool) -> None:
+        self._new_iterator, self._order_is_known, self._seeded = new_iterator, order_is_known, seeded
+        self._iterator: Any = None
         self._epoch: int | None = None
         self._loaded: Mapping[str, Any] | None = None
+        self._under_lightning = False
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_iterator": None}
 
-    def _new_iterator(self) -> DatasetIterator[Any]:
-        return DatasetIterator(self._node, self._passes, self._tuples, 1, self._options)
-
-    def _next_pass(self) -> DatasetIterator[Any]:
+    def _next_pass(self) -> Any:
         iterator = self._new_iterator()
         if self._loaded is not None:
             iterator.load_state_dict(self._loaded)
@@ -38,8 +30,8 @@ class _Epochs(IterableDataset[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         """Only a loader that was rebuilt around it comes here, as `skip_first_batches` does to resume."""
-        told = self._loaded is not None or (self._epoch is not None and self._options.seed is not None)
-        if self._node.reshuffled and self._iterator is None and not told:
+        told = self._loaded is not None or (self._epoch is not None and self._seeded)
+        if self._iterator is None and not (self._order_is_known or told):
             raise RuntimeError(
                 "the loader was rebuilt to resume, but does not know which order to repeat: give as_dataloader a seed, "
                 "and call set_epoch on it first, as in the recipe for Trainer in docs/ranks.md"
@@ -54,16 +46,26 @@ class _Epochs(IterableDataset[Any]):
             yield from iterator
 
     def __len__(self) -> int:
-        return required_length(self._passes, self._node)
+        return len(self._new_iterator())
 
     def set_epoch(self, epoch: int) -> None:
         self._epoch = epoch
 
-    def state_dict(self, for_lightning: bool) -> dict[str, Any]:
+    def set_epoch_for_lightning(self, epoch: int) -> None:
+        self._epoch, self._under_lightning = epoch, True
+
+    def state_dict(self) -> dict[str, Any]:
         """Where the length is unknown, Lightning holds one batch that it has not yet trained on."""
         if self._iterator is None or self._loaded is not None:
-            return self._next_pass().state_dict()
-        return self._iterator._state(int(for_lightning and self._passes.length(self._node) is None))
+            return dict(self._next_pass().state_dict())
+        return dict(self._iterator._state(int(self._under_lightning and not self._has_length())))
+
+    def _has_length(self) -> bool:
+        try:
+            len(self)
+        except TypeError:
+            return False
+        return True
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._new_iterator().load_state_dict(state)
@@ -71,10 +73,10 @@ class _Epochs(IterableDataset[Any]):
 
 
 class _EpochSetter:
-    """Lightning looks for `set_epoch` on the sampler."""
+    """Training loops look for `set_epoch` on the sampler."""
 
-    def __init__(self, epochs: _Epochs) -> None:
-        self.set_epoch = epochs.set_epoch
+    def __init__(self, set_epoch: Callable[[int], None]) -> None:
+        self.set_epoch = set_epoch
 
     def __iter__(self) -> Iterator[None]:
         return iter(lambda: None, 0)
@@ -91,11 +93,11 @@ class Loader(DataLoader[Any]):
     _is_accelerate_prepared = True  # or else `Accelerator.prepare` would rebuild it and shard it again
     dataset: _Epochs
 
-    def __init__(self, node: Node, passes: Passes, tuples: bool, options: Options) -> None:
-        if not any(earlier.sharded for earlier in Graph(node).nodes):
-            node = shard(node, None, None, "spread", implied=True)
-        super().__init__(_Epochs(node, passes, tuples, options), batch_size=None)
-        vars(self)["sampler"] = _EpochSetter(self.dataset)  # DataLoader refuses a plain assignment
+    def __init__(self, new_iterator: Callable[[], Any], order_is_known: bool, seeded: bool) -> None:
+        super().__init__(_Epochs(new_iterator, order_is_known, seeded), batch_size=None)
+        # DataLoader refuses plain assignments. Only Lightning also sets the epoch of `batch_sampler.sampler`.
+        vars(self)["sampler"] = _EpochSetter(self.dataset.set_epoch)
+        vars(self)["batch_sampler"] = types.SimpleNamespace(sampler=_EpochSetter(self.dataset.set_epoch_for_lightning))
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         return self.dataset.one_pass()
@@ -109,8 +111,7 @@ class Loader(DataLoader[Any]):
 
     def state_dict(self) -> dict[str, Any]:
         """The position of the latest pass."""
-        caller = sys._getframe(1).f_globals.get("__name__", "")
-        return self.dataset.state_dict(for_lightning=caller.endswith("utilities.combined_loader"))
+        return self.dataset.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass goes on from this state, unless `set_epoch` then names another epoch."""

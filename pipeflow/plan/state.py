@@ -9,9 +9,11 @@ import numpy as np
 
 from pipeflow.columns.chunk import Position
 from pipeflow.ops.ranks.shard import Shard
-from pipeflow.plan.protocol.node import Context, Graph
+from pipeflow.plan import migration
+from pipeflow.plan.protocol.graph import Graph
+from pipeflow.plan.protocol.node import Node
 
-FORMAT = 1
+FORMAT = 2
 
 
 class State(NamedTuple):
@@ -19,6 +21,7 @@ class State(NamedTuple):
     epoch: int
     position: Position
     loops_done: int
+    graph: Graph  # with the rules by which the position is to be read
 
 
 def _digest(value: Any) -> str:
@@ -39,51 +42,76 @@ def steps_of(graph: Graph) -> list[str]:
         if isinstance(identity, dict):
             identity = {name: value for name, value in identity.items() if value is not None}
         if not node.transparent:
-            steps.append(f"{node.name} {_digest([identity, len(node.inputs)])}")
+            steps.append(f"{node.name} {_digest([identity, len(graph.inputs[node])])}")
     return steps
 
 
-def describe_pass(context: Context) -> str:
-    run = context.run
-    return f"seed {run.seed}, epoch {run.epoch} and steps {_digest(steps_of(run.graph))}"
+def describe_pass(graph: Graph, seed: int, epoch: int) -> str:
+    return f"seed {seed}, epoch {epoch} and steps {_digest(steps_of(graph))}"
 
 
-def _bound_ranks(context: Context) -> list[list[int]]:
+def _bound_ranks(graph: Graph) -> list[list[int]]:
     """The size and rank of each shard whose position means nothing to another rank."""
-    shards = [node for node in context.run.graph.nodes if isinstance(node, Shard)]
-    early = [shard for shard in shards if not shard.is_last(context.run.graph) or shard.deals_fragments(context)]
-    return [list(shard.size_and_rank(context)) for shard in early]
+    shards = [node for node in graph.nodes if isinstance(node, Shard)]
+    return [list(shard.size_and_rank()) for shard in shards if not shard.is_last(graph) or shard.deals_fragments(graph)]
 
 
-def encode(state: State, context: Context) -> dict[str, Any]:
+def _flattened(position: Position) -> list[list[Any]]:
+    """Nested lists as a table, in which `[n]` stands for row n. Those of a long chain would be too deep for JSON."""
+    table: list[list[Any]] = [list(position)]
+    for row in table:
+        for place, value in enumerate(row):
+            if isinstance(value, list | tuple):
+                row[place] = [len(table)]
+                table.append(list(value))
+    return table
+
+
+def _nested(table: list[list[Any]]) -> Position:
+    rows: dict[int, list[Any]] = {}
+    for number, row in reversed(list(enumerate(table))):
+        rows[number] = [rows[value[0]] if isinstance(value, list) else value for value in row]
+    return Position(*rows[0])
+
+
+def encode(state: State) -> dict[str, Any]:
     content = {
         "format": FORMAT,
-        **state._asdict(),
-        "steps": steps_of(context.run.graph),
-        "ranks": _bound_ranks(context),
+        "rules": state.graph.rules.version,
+        "seed": state.seed,
+        "epoch": state.epoch,
+        "position": _flattened(state.position),
+        "loops_done": state.loops_done,
+        "steps": steps_of(state.graph),
+        "ranks": _bound_ranks(state.graph),
     }
     plain: dict[str, Any] = json.loads(json.dumps(content, default=_plain))
     return plain | {"checksum": _digest(plain)}
 
 
-def decode(saved: Mapping[str, Any], context: Context) -> State:
+def decode(saved: Mapping[str, Any], root: Node) -> State:
     if not isinstance(saved, Mapping) or not isinstance(saved.get("format"), int):
         raise ValueError(f"this is not a state from state_dict(), or it is damaged: {saved!r:.80}")
     if saved["format"] > FORMAT:
         raise ValueError(f"the state has format {saved['format']}, and this release reads {FORMAT}; upgrade pipeflow")
     if saved.get("checksum") != _digest({key: value for key, value in saved.items() if key != "checksum"}):
         raise ValueError("the state is damaged: it has changed since state_dict() made it")
-    then, now = saved["steps"], steps_of(context.run.graph)
-    if then != now:
-        old, new = ([step.rpartition(" ")[0] for step in steps] for steps in (then, now))
-        if old != new:
-            raise ValueError(f"the state was saved from the steps {old}, but this dataset has {new}")
-        changed = next(name for name, before, after in zip(new, then, now, strict=True) if before != after)
-        raise ValueError(f"the state was saved with other arguments or another size for {changed}")
-    if saved["ranks"] != (ranks := _bound_ranks(context)):
+    graph = Graph(root, migration.rules_of(saved))
+    _check_steps(saved["steps"], steps_of(graph))
+    if saved["ranks"] != (ranks := _bound_ranks(graph)):
         raise ValueError(
             f"after an early shard, each rank loads its own state on the same number of ranks: this one was saved by "
             f"[num_shards, shard_id] = {saved['ranks']} and is loaded by {ranks}. "
             "A shard that comes last has no such limit"
         )
-    return State(*(saved[field] for field in State._fields))
+    position = migration.nested_position(saved) if saved["format"] == 1 else _nested(saved["position"])
+    return State(saved["seed"], saved["epoch"], position, saved["loops_done"], graph)
+
+
+def _check_steps(then: list[str], now: list[str]) -> None:
+    old, new = ([step.rpartition(" ")[0] for step in steps] for steps in (then, now))
+    if old != new:
+        raise ValueError(f"the state was saved from the steps {old}, but this dataset has {new}")
+    for name, before, after in zip(new, then, now, strict=True):
+        if before != after:
+            raise ValueError(f"the state was saved with other arguments or another size for {name}")

@@ -1,80 +1,61 @@
-"""Running a list of steps on one chunk, here or in a worker."""
+"""Running the steps of one task on one chunk, here or in a worker."""
 
 import dataclasses
+import sys
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
 from pipeflow.columns import memory
-from pipeflow.columns.base import Column
-from pipeflow.columns.build import Mixed
-from pipeflow.columns.chunk import Chunk
-from pipeflow.columns.nulls import NullColumn
+from pipeflow.columns.chunk import KEY, Chunk
+from pipeflow.columns.history import CutChunkError
+from pipeflow.columns.memory import Array
 from pipeflow.io.pickling import Portable
-from pipeflow.plan.protocol.branches import in_lane
-from pipeflow.plan.protocol.step import Owed, Step
+from pipeflow.plan.physical import PlannedStep, Steps, map_leaves
+from pipeflow.plan.protocol.branches import Branches, branches_in
 from pipeflow.plan.protocol.task import Failure, Task
 from pipeflow.runtime.workers import local
 from pipeflow.runtime.workers.external import process_identity
 
-Examples = dict[tuple[int, str], Column]  # a typed row of a column, as it stands before the step with that number
-
 
 @dataclasses.dataclass
 class Outcome:
-    chunk: Chunk
-    steps_done: int
-    failure: Failure | None
-    skipped: list[Failure]
-    counts: dict[tuple[int, str], float]
-    examples: Examples
+    chunk: Chunk | None  # None if the task must be cut up and run again
+    task: Task
 
 
-def settle_blanks(chunk: Chunk, examples: Examples, step_number: int) -> Chunk:
-    """Gives columns of only nulls or only empty lists the type that earlier rows showed."""
-    for name, column in chunk.columns.items():
-        example = examples.get((step_number, name))
-        if isinstance(column, NullColumn):
-            if example is not None and (typed := column.like(example)) is not None:
-                chunk = chunk.holding(chunk.columns | {name: typed})
-        elif example is None and len(column) and not isinstance(column, Mixed):
-            examples[step_number, name] = _sample(column)
+def run_steps(steps: Steps, chunk: Chunk, task: Task) -> Outcome:
+    pinning = memory.thread.pinning
+    try:
+        return Outcome(_run(steps, chunk, task), task)
+    except CutChunkError:
+        return Outcome(None, task)
+    finally:
+        memory.thread.pinning = pinning
+
+
+def _run(steps: Steps, chunk: Chunk, task: Task) -> Chunk:
+    for planned in steps:
+        if not len(chunk):
+            break
+        if planned.branches is None:
+            chunk = _apply(planned, chunk, task)
+        else:
+            for name in branches_in(chunk):
+                chunk = _run_branches(planned.branches, chunk, name, task)
     return chunk
 
 
-def _sample(column: Column) -> Column:
-    sample = column.take(np.zeros(1, np.int64))
-    small = sample.nbytes() < 2**12
-    return sample if small else NullColumn(1, lists=True).like(sample) or sample
-
-
-def run_steps(
-    owed: Sequence[Owed], chunk: Chunk, task: Task, examples: Examples | None, first_step: int = 0
-) -> Outcome:
-    """A worker has no `examples` of earlier rows. Where it needs some, it stops and leaves the rest to the caller."""
-    seen = {} if examples is None else examples
-    number = first_step
-    pinning, task.stacks = memory.thread.pinning, any(debt.step.stacks for debt in owed)
-    try:
-        while number < len(owed) and len(chunk):
-            step, task.node_id, lane, _ = owed[number]
-            if step.needs_types and not lane:
-                chunk = settle_blanks(chunk, seen, number)
-                if examples is None and any(isinstance(column, NullColumn) for column in chunk.columns.values()):
-                    return Outcome(chunk, number, task.failure, task.skipped, task.counts, seen)
-            task.label, memory.thread.pinning = step.label, task.pin and not step.calls_user
-            chunk = in_lane(chunk, lane, lambda part, step=step: _apply(step, part, task))  # type: ignore[misc]
-            number += 1
-    finally:
-        memory.thread.pinning = pinning
-    return Outcome(chunk, len(owed), task.failure, task.skipped, task.counts, seen)
-
-
-def _apply(step: Step, chunk: Chunk, task: Task) -> Chunk:
+def _apply(planned: PlannedStep, chunk: Chunk, task: Task) -> Chunk:
+    step, task.node_id, task.key = planned[:3]
+    task.label, memory.thread.pinning = step.label, task.pin and not step.calls_user
     started, rows = time.perf_counter(), chunk.rows
     try:
+        if step.needs_types:
+            names = [name for name in chunk.columns if step.reads is None or name in step.reads]
+            chunk = chunk.holding(chunk.columns | {name: task.typed(chunk, name) for name in names})
         chunk = step.apply(chunk, task)
     except Exception as error:  # a fault of the whole chunk, such as a missing column
         task.report(error, chunk.ids[0], skip=False)
@@ -82,31 +63,62 @@ def _apply(step: Step, chunk: Chunk, task: Task) -> Chunk:
     task.count("busy", time.perf_counter() - started)
     if step.counted:
         task.count("rows", rows if step.collates else chunk.rows)
-    return chunk
+    return chunk.at(chunk.position, 0) if step.resizes else chunk
 
 
-def run_on_thread(owed: Sequence[Owed], chunk: Chunk, task: Task, init: Callable[[int], Any] | None) -> Outcome:
+def _run_branches(branches: Mapping[int, Steps], chunk: Chunk, name: str, task: Task) -> Chunk:
+    """Runs each input's steps on its own rows. The chunk loses the rows that they drop, and ends where one fails."""
+    column = branches_in(chunk)[name].compact()
+    parts, kept, end, failure = dict(column.parts), np.ones(chunk.rows, bool), chunk.rows, task.failure
+    for number, part in column.parts.items():
+        task.failure = None
+        parts[number] = done = _run(branches.get(number, ()), part, task)
+        if done.stride == 0 or len(done) < len(part):
+            places, survivors = column.places[number], _survivors(part, done)
+            kept[places] = survivors
+            if task.failure and (row := int(places[np.flatnonzero([True, *survivors])[-1]])) < end:
+                end, failure = row, task.failure
+    task.failure = failure
+    return _holding_parts(chunk, name, column, parts, kept, end)
+
+
+def _survivors(before: Chunk, after: Chunk) -> Array:
+    if after.stride:
+        return np.arange(len(before)) < len(after)
+    return np.isin(before.element_ids()[:, KEY], after.element_ids()[:, KEY])
+
+
+def _holding_parts(chunk: Chunk, name: str, old: Branches, parts: dict[int, Chunk], kept: Array, end: int) -> Chunk:
+    stride = min(chunk.stride, *(part.stride and chunk.stride for part in parts.values()))
+    if kept.all():
+        column = Branches(parts, old.which)
+        column.places = old.places
+        return chunk.holding(chunk.columns | {name: column}).at(chunk.position, stride)
+    rows = old.gathered({number: np.cumsum(kept[places]) - 1 for number, places in old.places.items()})
+    chunk = chunk.holding(chunk.columns | {name: Branches(parts, old.which, rows)})
+    chunk = chunk.slice(0, chunk.elements_within(end))
+    return (chunk if stride else chunk.take(np.flatnonzero(kept[: chunk.rows]))).at(chunk.position, stride)
+
+
+def run_on_thread(steps: Steps, chunk: Chunk, task: Task, init: Callable[[int], Any] | None) -> Outcome:
     if init is not None:
         local.initialise(init, init)
-    return run_steps(owed, chunk, task, None)
+    return run_steps(steps, chunk, task)
 
 
 def run_in_process(
-    shipped: list[Any],
-    addresses: list[tuple[int, tuple[int, ...]]],
-    chunk: Chunk,
-    task: Task,
-    init_identity: Hashable,
-    sender: tuple[str, int],
+    broadcast: list[Any], numbered: Steps, chunk: Chunk, task: Task, init_identity: Hashable, sender: tuple[str, int]
 ) -> Outcome:
-    """`shipped` holds the steps and, last, any `worker_init_fn`."""
+    """Each of the `numbered` steps is a place in `broadcast`, whose last entry holds any `worker_init_fn`."""
     if init_identity is not None:
-        local.initialise(shipped[-1].function, init_identity)
-    task.seeds_globals = sender != process_identity()
-    owed = [Owed(step, *address) for step, address in zip(shipped, addresses, strict=False)]
-    outcome = run_steps(owed, chunk, task, None)
-    outcome.failure = outcome.failure and _portable(outcome.failure)
-    outcome.skipped = [_portable(failure) for failure in outcome.skipped]
+        local.initialise(broadcast[-1].function, init_identity)
+    task.seeds_globals, had_torch = sender != process_identity(), "torch" in sys.modules
+    steps = map_leaves(numbered, lambda planned: planned._replace(step=broadcast[planned.step]))  # type: ignore[call-overload]
+    outcome = run_steps(steps, chunk, task if had_torch else task.fresh())
+    if not had_torch and "torch" in sys.modules:  # a function imported it, and may have drawn before it was seeded
+        outcome = run_steps(steps, chunk, task)
+    outcome.task.failure = outcome.task.failure and _portable(outcome.task.failure)
+    outcome.task.skipped = [_portable(failure) for failure in outcome.task.skipped]
     return outcome
 
 

@@ -9,7 +9,7 @@ from pipeflow.columns.chunk import Chunk
 
 
 class _Thread(threading.local):
-    booked = 0.0  # all the time that this thread has put down to some node
+    booked = 0.0  # all the time that this thread has booked to some node
 
 
 class Meter:
@@ -24,7 +24,7 @@ class Meter:
             self.counts[key] += amount
 
     def spent(self, seconds: float) -> None:
-        """Keeps time that is already accounted for out of the cursors that this thread is inside."""
+        """Keeps time that is already accounted for out of the operators that this thread is inside."""
         self._thread.booked += seconds
 
     def waited(self, node_id: int, seconds: float) -> None:
@@ -32,7 +32,7 @@ class Meter:
         self.spent(seconds)
 
     def timed(self, node_id: int, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        """Books the time inside a cursor, less that of its inputs."""
+        """Books the time inside an operator, less that of its inputs."""
         thread = self._thread
         while True:
             started = time.perf_counter() - thread.booked

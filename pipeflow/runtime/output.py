@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from pipeflow import progress
 from pipeflow.columns.base import OutputFormat
 from pipeflow.columns.chunk import Chunk, Position
+from pipeflow.columns.history import CutChunkError, TypeHistory, Types
 
 _OBJECTS_AT_ONCE = 400  # more live objects than this would only make work for the garbage collector
 
@@ -20,7 +21,23 @@ class OutputBuffer(NamedTuple):
     finish: Callable[[Any], Any] | None = None
 
 
-def in_parcels(
+def with_types(chunks: Iterator[Chunk], types: Types) -> Iterator[Chunk]:
+    """Empty lists take the type of earlier elements. A chunk is cut where the first typed one follows such lists."""
+    for chunk in chunks:
+        waiting = [chunk]
+        while waiting:
+            part, history = waiting.pop(), TypeHistory(types)
+            try:
+                columns = {name: history.settle(name, column, 1, True) for name, column in part.columns.items()}
+            except CutChunkError as cut:
+                waiting += part.slice(cut.row, len(part)), part.slice(0, cut.row)
+                continue
+            types = {**types, **history.learned} if history.learned else types
+            position = part.position._replace(types={**(part.position.types or {}), **types} or None)
+            yield part.holding(columns).at(position, part.stride)
+
+
+def in_buffers(
     chunks: Iterator[Chunk], unpack: Callable[..., Iterator[Any]], form: OutputFormat
 ) -> Iterator[OutputBuffer]:
     for chunk in chunks:

@@ -1,101 +1,113 @@
-"""Turning chunks that owe steps into data: keeping workers busy, and reporting what went wrong."""
+"""Running one stage over a stream of chunks: keeping its workers busy, and reporting what went wrong."""
 
 import collections
 import itertools
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator
 from typing import Any
 
-from pipeflow.columns.chunk import Chunk
-from pipeflow.columns.rows import unlike_names
+from pipeflow.columns.chunk import START, Chunk
+from pipeflow.columns.history import TypeHistory, Types
+from pipeflow.columns.rows import check_same_names
 from pipeflow.errors import PipeflowWarning, WorkerError
-from pipeflow.plan import rewrites as planner
-from pipeflow.plan.protocol.node import Flow
-from pipeflow.plan.protocol.placement import Place, Workers
-from pipeflow.plan.protocol.step import Owed
-from pipeflow.plan.protocol.task import Failure, StoppedError
-from pipeflow.plan.rewrites import Stage
-from pipeflow.runtime import run as runs
-from pipeflow.runtime.execute import Examples, Outcome, run_steps, settle_blanks
-from pipeflow.runtime.executors import starter
+from pipeflow.plan.physical import Stage, leaves
+from pipeflow.plan.protocol import tuning
+from pipeflow.plan.protocol.placement import Place
+from pipeflow.plan.protocol.task import Failure, Task
+from pipeflow.runtime.execute import Outcome, run_steps
+from pipeflow.runtime.executors import Executor, executor_for
 from pipeflow.runtime.run import Run
-from pipeflow.runtime.sizing import Sizer
+from pipeflow.runtime.sizing import Sizer, bytes_read_per_row
 from pipeflow.runtime.workers.processes import WorkerDiedError
 
-_HEAVY_BATCH = 2**21  # bytes from which even a plain gather is worth a thread
+_LARGE_BATCH = 2**21  # bytes from which even a plain gather is worth a thread
+
+Results = Generator[tuple[Chunk, Outcome], None, None]  # each task's input, and what came of it
 
 
-def force(flow: Flow, run: Run, *, pin: bool = False) -> Iterator[Chunk]:
-    """The chunks with nothing owed."""
-    chunks, stages = flow.chunks, run.once(flow.owed, lambda: planner.plan(flow.owed, runs.tuning.fuse))
-    for stage in stages:
-        chunks = run.owning(_StageRunner(stage, run, pin and stage is stages[-1]).run_on(chunks))
-    return chunks
-
-
-def force_columns(flow: Flow, run: Run, names: Sequence[str] | None, *then: Owed) -> Flow:
-    """Runs only what these columns need, followed by `then`. All else stays owed."""
-    now, later = planner.divide(flow.owed, names)
-    return Flow(force(Flow(flow.chunks, (*now, *then)), run), tuple(later))
-
-
-class _StageRunner:
-    def __init__(self, stage: Stage, run: Run, pin: bool) -> None:
-        self.stage, self.run, self.pin = stage, run, pin
-        self.sizer = Sizer(stage, run.graph)
-        self.examples: Examples = run.once((stage.owed[-1].node_id, len(stage.owed)), dict)
-        self.namer = next((debt for debt in stage.owed if debt.step.names_columns and not debt.lane), None)
-        self.lead = next((debt for debt in stage.owed if debt.place is stage.place), stage.owed[0])
+class StageRunner:
+    def __init__(self, stage: Stage, run: Run, types: Types) -> None:
+        self.stage, self.run, self.types = stage, run, types
+        self.steps = list(leaves(stage.steps))
+        self.sizer = Sizer(stage, run.plan)
+        self.pin, self.stacks = run.pin and stage is run.plan.last_stage, any(own.step.stacks for own in self.steps)
+        self.namer = next((planned for planned in stage.steps if planned.step.names_columns), None)
+        self.lead = next((planned for planned in self.steps if planned.place == stage.place), self.steps[0])
+        self.executor: Executor | None = None
 
     def run_on(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         parts = self.sizer.cut(chunks)
         if (first := next(parts, None)) is None:
             return
-        place = self.stage.place
-        heavy = place is Place.NEAR_DATA and self.sizer.read_bytes * first.rows / len(first) >= _HEAVY_BATCH
-        parallel = heavy or place is Place.SHARED_POOL or isinstance(place, Workers)
-        outcomes = (self._on_workers if parallel else self._here)(itertools.chain([first], parts))
+        if self.stage.on_workers or self._gathers_large_batches(first):
+            self.executor = executor_for(self.stage, self.run)
+            self.run.meter.counts.update({(own.node_id, "workers"): self.executor.width for own in self.steps})
+        parts = itertools.chain([first], parts)
         del first
+        yield from self._finished(parts)
+
+    def _gathers_large_batches(self, part: Chunk) -> bool:
+        reads = self.stage.place is Place.MAIN_PROCESS
+        return reads and bytes_read_per_row(self.stage.steps, part) * part.rows / len(part) >= _LARGE_BATCH
+
+    def _finished(self, parts: Iterator[Chunk]) -> Iterator[Chunk]:
+        results = self._results(parts)
         try:
-            for outcome in outcomes:
-                self.run.meter.add(outcome.counts)
-                self._warn_of(outcome.skipped)
-                if len(outcome.chunk):
-                    yield settle_blanks(self._named_alike(outcome.chunk), self.examples, -1)
-                if outcome.failure:
-                    raise self.run.explain(outcome.failure)
+            for part, outcome in results:
+                if outcome.chunk is None:
+                    yield from self._finished(self.sizer.cut_smaller(part))
+                elif not outcome.task.history.missed.isdisjoint(self.types):  # an earlier task has found the type since
+                    yield from self._finished(iter([part]))
+                else:
+                    yield from self._accepted(part, outcome.chunk, outcome.task)
         finally:
-            outcomes.close()
+            results.close()
+
+    def _accepted(self, part: Chunk, chunk: Chunk, task: Task) -> Iterator[Chunk]:
+        self.run.meter.add(task.counts)
+        self._warn_of(task.skipped)
+        if task.history.learned:
+            self.types = {**task.history.learned, **self.types}
+        if len(chunk):
+            position = part.position
+            if self.types:
+                position = position._replace(types={**position.types, **self.types} if position.types else self.types)
+            yield self._named_alike(chunk).at(position, chunk.stride)
+        if task.failure:
+            raise self.run.explain(task.failure)
 
     def _named_alike(self, chunk: Chunk) -> Chunk:
         """Where users' rows name the columns, every chunk gets the names of the first, in their order."""
         if self.namer is None:
             return chunk
-        names = self.run.once((self.namer.node_id, self.stage.owed[-1].node_id, "names"), lambda: list(chunk.columns))
-        if chunk.columns.keys() != set(names):
-            error = unlike_names(list(chunk.columns), names)
-            raise self.run.explain(Failure(error, self.namer.step.label, chunk.ids[0], self.namer.node_id))
+        names = self.run.once((self.namer.key, "names"), lambda: list(chunk.columns))
+        try:
+            check_same_names(chunk.columns, names)
+        except ValueError as error:
+            raise self.run.explain(Failure(error, self.namer.step.label, chunk.ids[0], self.namer.node_id)) from None
         return chunk.holding({name: chunk.columns[name] for name in names})
 
-    def _here(self, parts: Iterator[Chunk]) -> Any:
+    def _task(self, part: Chunk) -> Task:
+        task = self.run.task(self.pin)
+        task.stacks, task.history = self.stacks, TypeHistory(self.types)
+        task.limit_bytes = tuning.current.task_limit_bytes if len(part) > 1 else None
+        return task
+
+    def _results(self, parts: Iterator[Chunk]) -> Results:
+        return self._here(parts) if self.executor is None else self._on_workers(parts, self.executor)
+
+    def _here(self, parts: Iterator[Chunk]) -> Results:
         for part in parts:
-            outcome = self._run_here(part, 0)
+            task, started = self._task(part), time.perf_counter()
+            task.stop_if_cancelled()
+            outcome = run_steps(self.stage.steps, part, task)
+            self.run.meter.spent(time.perf_counter() - started)
             self.sizer.learn(part.rows, outcome)
-            yield outcome
+            yield part, outcome
 
-    def _run_here(self, chunk: Chunk, first_step: int) -> Outcome:
-        if self.run.switch.off:
-            raise StoppedError
-        started = time.perf_counter()
-        outcome = run_steps(self.stage.owed, chunk, self.run.task(self.pin), self.examples, first_step)
-        self.run.meter.spent(time.perf_counter() - started)
-        return outcome
-
-    def _on_workers(self, parts: Iterator[Chunk]) -> Any:
+    def _on_workers(self, parts: Iterator[Chunk], executor: Executor) -> Results:
         """Keeps a window of tasks running, and gives their outcomes in order."""
-        width, start = starter(self.stage, self.run, self.pin)
-        self.run.meter.counts.update({(debt.node_id, "workers"): width for debt in self.stage.owed})
         window: collections.deque[tuple[Any, Chunk]] = collections.deque()
         upstream_error: Exception | None = None
 
@@ -103,19 +115,19 @@ class _StageRunner:
             nonlocal upstream_error
             try:
                 for part in itertools.islice(parts, 0 if upstream_error else max(0, size - len(window))):
-                    window.append((start(part), part))
+                    window.append((executor.submit(part.at(START, part.stride), self._task(part)), part))
             except Exception as error:  # it comes after the tasks that are under way
                 upstream_error = error
 
         try:
-            refill(width + 1)
+            refill(executor.width + 1)
             while window:
-                outcome = self._finish(self._wait(*window[0]))
-                size = self.sizer.learn(window.popleft()[1].rows, outcome)
-                if not outcome.failure:
-                    fitting = runs.tuning.window_bytes // max(size, 1)
-                    refill(max(2, min(3 * width, max(width + 1, fitting // 8), fitting)))
-                yield outcome
+                outcome, part = self._wait(*window[0]), window.popleft()[1]
+                size = self.sizer.learn(part.rows, outcome)
+                if outcome.chunk is not None and not outcome.task.failure:
+                    refill(self.sizer.window(executor.width, size))
+                yield part, outcome
+                refill(1)
             if upstream_error:
                 raise upstream_error
         finally:
@@ -144,16 +156,6 @@ class _StageRunner:
     def _describe(self, part: Chunk) -> str:
         rows = ", ".join(self.run.locate(ids) for ids in part.ids[:8])
         return f"in {self.lead.step.label}, on {rows}" + (f" and {part.rows - 8} more" if part.rows > 8 else "")
-
-    def _finish(self, outcome: Outcome) -> Outcome:
-        """Runs the steps that a worker left, for want of the types of earlier rows."""
-        for key, example in outcome.examples.items():
-            self.examples.setdefault(key, example)
-        if outcome.steps_done < len(self.stage.owed):
-            rest = self._run_here(outcome.chunk, outcome.steps_done)
-            self.run.meter.add(rest.counts)
-            outcome.chunk, outcome.failure = rest.chunk, rest.failure or outcome.failure
-        return outcome
 
     def _warn_of(self, skipped: list[Failure]) -> None:
         for failure in skipped:

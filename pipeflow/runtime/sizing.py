@@ -1,40 +1,35 @@
-"""How many rows go into a task. No row or draw depends on this, only speed, memory and how far a pass reads ahead."""
+"""How many rows go into a task, and how many tasks are in flight. No row or draw depends on either."""
 
 from collections.abc import Iterator
 
 from pipeflow.columns.base import Column
 from pipeflow.columns.chunk import Chunk
 from pipeflow.columns.nested import Struct, Tensors
-from pipeflow.plan.protocol.node import Graph
-from pipeflow.plan.protocol.placement import Place, Workers
-from pipeflow.plan.rewrites import Stage
-from pipeflow.runtime import run as runs
+from pipeflow.plan.physical import Plan, Stage, Steps, leaves
+from pipeflow.plan.protocol import tuning
+from pipeflow.plan.protocol.branches import branches_in
+from pipeflow.plan.protocol.placement import Place
+from pipeflow.plan.protocol.task import Task
 from pipeflow.runtime.execute import Outcome
 
 _TASK_SECONDS = 0.02
-_COLUMNS_A_BUDGET = 64
+
+
+def bytes_read_per_row(steps: Steps, chunk: Chunk) -> float:
+    """What these steps add to a chunk that holds only row numbers. Of the inputs of a concat, the largest counts."""
+    total = 0.0
+    for planned in steps:
+        total += planned.step.bytes_read_per_row()
+        branches = planned.branches or {}
+        for column in branches_in(chunk).values() if branches else ():
+            parts = [(branches[n], part) for n, part in column.parts.items() if n in branches and len(part)]
+            total += max((bytes_read_per_row(own, part) * part.rows / len(part) for own, part in parts), default=0)
+    return total
 
 
 def _holds_tensors(column: Column) -> bool:
     """Thousands of them alive at once would keep the garbage collector busy."""
     return any(map(_holds_tensors, column.children)) if isinstance(column, Struct) else isinstance(column, Tensors)
-
-
-def _caller_rows(rows_done: int) -> int:
-    """The speed of a user's code in the calling thread is unknown, so a task stays a small share of what is done."""
-    least = runs.tuning.caller_rows
-    return max(least, min(rows_done // 4, 8 * least))
-
-
-def _weight(result: Chunk, size: int) -> float:
-    """Its `size`, or less if it is wide: each column costs a task something, which more rows must make up for."""
-    return size / max(1, len(result.columns) // _COLUMNS_A_BUDGET)
-
-
-def rows_to_pull(latest: Chunk, rows_done: int) -> int:
-    """For a cursor that runs a user's code itself: the size of the chunk after the latest."""
-    fitting = runs.tuning.task_bytes * latest.rows // max(1, int(_weight(latest, latest.nbytes())))
-    return max(1, min(8 * latest.rows, _caller_rows(rows_done), fitting))
 
 
 class Sizer:
@@ -44,44 +39,61 @@ class Sizer:
     same global generator as the model, and a seeded run would no longer repeat.
     """
 
-    def __init__(self, stage: Stage, graph: Graph) -> None:
-        steps = [debt.step for debt in stage.owed]
-        self.on_workers = isinstance(stage.place, Workers) or stage.place is Place.SHARED_POOL
-        self.calls_user = any(step.calls_user for step in steps)
-        self.timed = self.on_workers and self.calls_user and not any(node.needs_steady_tasks() for node in graph.nodes)
-        expands = any(step.expands for step in steps)
+    def __init__(self, stage: Stage, plan: Plan) -> None:
+        steps, self.tuning = [planned.step for planned in leaves(stage.steps)], tuning.current
+        self.steps, self.on_workers = stage.steps, stage.on_workers
+        self.calls_user, expands = any(step.calls_user for step in steps), any(step.expands for step in steps)
+        self.timed = self.on_workers and self.calls_user and not plan.needs_steady_tasks
         self.predictable = not (self.on_workers or self.calls_user or expands)
-        costly = 8 if stage.place is Place.SHARED_POOL else 4 if self.on_workers or expands else 1  # to start a task
-        self.most_bytes = runs.tuning.task_bytes * max(costly, *(step.task_scale for step in steps))
-        self.read_bytes = sum(step.row_bytes or 0 for step in steps)
-        self.allowed = runs.tuning.planned_rows if self.predictable else 1
+        self.most_bytes = self.tuning.task_bytes * max(
+            _cost_of_starting(stage, expands), *(s.task_scale for s in steps)
+        )
+        self.window_bytes = self.tuning.window_bytes // max(1, plan.worker_stages)
+        self.allowed = self.tuning.planned_rows if self.predictable else 1
         self.result_bytes, self.rows_done = 0.0, 0
 
     def cut(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         for chunk in chunks:
-            start, count, row_bytes = 0, len(chunk), self.read_bytes + chunk.nbytes() / chunk.rows
+            start, count = 0, len(chunk)
+            row_bytes = bytes_read_per_row(self.steps, chunk) + chunk.nbytes() / chunk.rows
             while start < count:
                 fitting = self.most_bytes / max(row_bytes, self.result_bytes, 1)
                 elements = max(1, int(min(self.allowed, fitting) * count / chunk.rows))
                 yield chunk.slice(start, start + elements)
                 start += elements
 
+    def cut_smaller(self, part: Chunk) -> Iterator[Chunk]:
+        """For a task that could not be run whole."""
+        self.allowed = self.allowed if self.predictable else 1
+        return self.cut(iter([part.slice(0, len(part) // 2), part.slice(len(part) // 2, len(part))]))
+
+    def window(self, width: int, result_bytes: int) -> int:
+        """How many tasks to keep in flight: enough for every worker and a few ahead, within the byte budget."""
+        fitting = self.window_bytes // max(result_bytes, 1)
+        return max(2, min(3 * width, max(width + 1, fitting // 8), fitting))
+
     def learn(self, rows: int, outcome: Outcome) -> int:
         """Returns the bytes of the result, if they were not known."""
-        if self.predictable:
+        if self.predictable or outcome.chunk is None:
             return 0
-        size = outcome.chunk.nbytes()
-        self.result_bytes, self.rows_done = _weight(outcome.chunk, size) / rows, self.rows_done + rows
-        self.allowed = min(self._most(rows, outcome), max(self.allowed, rows * (4 if self.on_workers else 8)))
-        return size if self.on_workers else 0
+        size = max(outcome.chunk.nbytes(), outcome.task.peak_bytes)
+        self.result_bytes, self.rows_done = tuning.discounted(outcome.chunk, size) / rows, self.rows_done + rows
+        grown = max(self.allowed, rows * (4 if self.on_workers else 8))
+        self.allowed = min(self._most_rows(rows, outcome.chunk, outcome.task), grown)
+        return size
 
-    def _most(self, rows: int, outcome: Outcome) -> int:
+    def _most_rows(self, rows: int, result: Chunk, task: Task) -> int:
         if not self.calls_user:
-            return runs.tuning.planned_rows
+            return self.tuning.planned_rows
         if not self.on_workers:
-            tensors = any(map(_holds_tensors, outcome.chunk.columns.values()))
-            return runs.tuning.caller_rows if tensors else _caller_rows(self.rows_done)
+            tensors = any(map(_holds_tensors, result.columns.values()))
+            return self.tuning.caller_rows if tensors else tuning.caller_rows(self.rows_done)
         if not self.timed:
-            return runs.tuning.worker_rows
-        busy = sum(seconds for (_, what), seconds in outcome.counts.items() if what == "busy")
-        return max(1, min(64 * runs.tuning.worker_rows, int(rows * _TASK_SECONDS / max(busy, 1e-6))))
+            return self.tuning.worker_rows
+        busy = sum(seconds for (_, what), seconds in task.counts.items() if what == "busy")
+        return max(1, min(64 * self.tuning.worker_rows, int(rows * _TASK_SECONDS / max(busy, 1e-6))))
+
+
+def _cost_of_starting(stage: Stage, expands: bool) -> int:
+    """How many times the usual bytes a task needs, so that starting it is a small part of its time."""
+    return 8 if stage.place is Place.SHARED_POOL else 4 if stage.on_workers or expands else 1

@@ -1,12 +1,14 @@
 """Where the time of an iterator went."""
 
+import collections
 import dataclasses
 import textwrap
 import time
 from collections.abc import Sequence
 
-from pipeflow.plan.protocol.node import Graph, Node
-from pipeflow.plan.protocol.placement import Workers
+from pipeflow.plan.physical import Plan
+from pipeflow.plan.protocol.node import Node
+from pipeflow.plan.protocol.placement import Place, Workers
 from pipeflow.runtime.meter import Meter
 
 CONSUMER = "your loop"
@@ -49,6 +51,8 @@ class StepStats:
     workers: int
     skipped: int
     padding: float | None  # the share of the padded slots that hold no data
+    stages: str  # those of the plan that do its work, as `explain()` numbers them
+    runs_on: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,16 +73,18 @@ class Stats:
     advice: str
 
     def __str__(self) -> str:
-        rows = [("step", "rows", "busy", "waited for", "notes")]
+        rows = [("step", "stage", "runs on", "rows", "busy", "waited for", "notes")]
         for step in self.steps:
             notes = [f"{step.workers} workers"] if step.workers > 1 and step.waiting else []
             notes += [f"{step.skipped:,} skipped"] if step.skipped else []
             notes += [] if step.padding is None else [f"{step.padding:.0%} padding"]
             waited = f"{step.waiting:.3f} s" if step.waiting else ""
-            rows.append((step.name, f"{step.rows:,}", f"{step.busy:.3f} s", waited, ", ".join(notes)))
-        rows.append((CONSUMER, "", f"{self.consuming:.3f} s", "", f"waited {self.waiting:.3f} s for data"))
+            rows.append(
+                (step.name, step.stages, step.runs_on, f"{step.rows:,}", f"{step.busy:.3f} s", waited, ", ".join(notes))
+            )
+        rows.append((CONSUMER, "", "", "", f"{self.consuming:.3f} s", "", f"waited {self.waiting:.3f} s for data"))
         verdict = textwrap.fill(f"Bottleneck: {self.bottleneck}. {self.advice}", 90)
-        return f"{aligned(rows, right=(1, 2, 3))}\n{verdict}"
+        return f"{aligned(rows, right=(3, 4, 5))}\n{verdict}"
 
     def _ipython_display_(self) -> None:
         """`stats()` has printed it already."""
@@ -90,20 +96,24 @@ def aligned(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
     return "\n".join("  ".join(line).rstrip() for line in lines)
 
 
-def summarise(graph: Graph, meter: Meter, clock: Clock) -> Stats:
-    counts = dict(meter.counts)
+def summarise(plan: Plan, meter: Meter, clock: Clock) -> Stats:
+    graph, placements = plan.graph, plan.placements()
+    counts: dict[int, dict[str, float]] = collections.defaultdict(dict)
+    for (node_id, what), amount in list(meter.counts.items()):
+        counts[node_id][what] = amount
     steps: dict[Node, StepStats] = {}
-    for node in graph.order:
-        own = {what: amount for (node_id, what), amount in counts.items() if node_id == graph.ids[node]}
-        rows = own.get("rows", own.get("planned", steps[node.input].rows if node.inputs else 0))
+    for node, inputs in graph.inputs.items():
+        own = counts[graph.ids[node]]
         steps[node] = StepStats(
             name=node.title,
-            rows=int(rows),
+            rows=int(own.get("rows", own.get("planned", steps[inputs[0]].rows if inputs else 0))),
             busy=own.get("busy", 0.0),
             waiting=own.get("waiting", 0.0),
             workers=int(own.get("workers", "waiting" in own)),
             skipped=int(own.get("skipped", 0)),
             padding=1 - own["data"] / own["slots"] if own.get("slots") else None,
+            stages=placements[node].stages,
+            runs_on=placements[node].runs_on,
         )
     slowest, consumed = _slowest(steps), clock.consumed()
     if not clock.waiting:
@@ -111,7 +121,7 @@ def summarise(graph: Graph, meter: Meter, clock: Clock) -> Stats:
     elif clock.waiting < _KEEPING_UP * (clock.waiting + consumed):
         bottleneck, advice = CONSUMER, _advice_for_consumer(list(steps.values()))
     else:
-        bottleneck, advice = steps[slowest].name, _advice_for(slowest, steps[slowest], graph)
+        bottleneck, advice = steps[slowest].name, _advice_for(slowest, steps[slowest], graph.root)
     return Stats(tuple(steps.values()), clock.waiting, consumed, bottleneck, advice)
 
 
@@ -129,22 +139,24 @@ def _advice_for_consumer(steps: list[StepStats]) -> str:
     return "Data keeps up, so a faster pipeline would gain little: speed up the training step."
 
 
-def _advice_for(node: Node, stats: StepStats, graph: Graph) -> str:
-    step = node.step
-    place = step.place if step else None
-    if step is not None and step.calls_user:
-        if not isinstance(place, Workers):
-            threads = "" if not node.inputs else " (and python_multiprocessing=True if it is pure Python)"
-            many = ", or vectorise it with batched=True" if node.name in ("map", "map_rows", "filter") else ""
-            return f"It runs in the calling thread: give it num_parallel_workers{threads}{many}."
-        if not place.processes:
-            return "If it is pure Python, its threads take turns: add python_multiprocessing=True."
-        return f"Raise num_parallel_workers above {place.count} if cores are free, or cache() it if it is not random."
+def _advice_for_function(node: Node, place: Place | Workers) -> str:
+    if not isinstance(place, Workers):
+        threads = "" if not node.inputs else " (and python_multiprocessing=True if it is pure Python)"
+        many = ", or vectorise it with batched=True" if node.name in ("map", "map_rows", "filter") else ""
+        return f"It runs on one thread: give it num_parallel_workers{threads}{many}."
+    if not place.processes:
+        return "If it is pure Python, its threads take turns: add python_multiprocessing=True."
+    return f"Raise num_parallel_workers above {place.count} if cores are free, or cache() it if it is not random."
+
+
+def _advice_for(node: Node, stats: StepStats, root: Node) -> str:
+    if node.step is not None and node.step.calls_user:
+        return _advice_for_function(node, node.step.place)
     if node.name == "GeneratorDataset":
         return "A generator has one reader: move its heavy work into a map with num_parallel_workers, or cache() it."
     if not node.inputs and not node.indexed:
         return "Reading is the limit: project() the columns that you need, use more files, or cache() the rows."
-    if not graph.root.batched:
+    if not root.batched:
         return "Most of the cost is for each element delivered: batch the rows."
     if stats.workers:
         return "It already runs on threads: cache() it if it is not random, or use more cores."

@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeflow import checks
 from pipeflow.columns.base import Column
-from pipeflow.columns.build import interleaved
+from pipeflow.columns.joining import interleaved
 from pipeflow.columns.memory import Array
 from pipeflow.randomness.draws import Draws
 from pipeflow.transforms.base import Transform, flatten, map_cells

@@ -7,7 +7,8 @@ import numpy as np
 
 from pipeflow.columns.arrays import Arrays, Dense, Ragged, array_views
 from pipeflow.columns.base import NUMERIC, Column, OutputFormat
-from pipeflow.columns.build import concat, from_cells
+from pipeflow.columns.build import from_cells
+from pipeflow.columns.joining import concat
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Nullable, Tensors
 from pipeflow.columns.nulls import NullColumn

@@ -9,8 +9,9 @@ from pipeflow import checks
 from pipeflow.columns import padding
 from pipeflow.columns.arrays import Dense, Ragged, dtype_of
 from pipeflow.columns.base import Column
-from pipeflow.columns.build import concat, from_cells
+from pipeflow.columns.build import from_cells
 from pipeflow.columns.casting import fitted, promote
+from pipeflow.columns.joining import concat
 from pipeflow.columns.memory import Array
 from pipeflow.columns.stacking import unify
 from pipeflow.randomness.draws import Draws

@@ -6,8 +6,8 @@ import numpy as np
 
 from pipeflow import checks
 from pipeflow.columns.base import Column
-from pipeflow.columns.build import with_nulls
 from pipeflow.columns.casting import fitted
+from pipeflow.columns.joining import with_nulls
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Nullable
 from pipeflow.randomness.draws import Draws

@@ -15,7 +15,8 @@ import pipeflow as pf
 from pipeflow.columns import padding
 from pipeflow.columns.arrays import Dense, Ragged
 from pipeflow.columns.base import OutputFormat
-from pipeflow.columns.build import concat, from_cells
+from pipeflow.columns.build import from_cells
+from pipeflow.columns.joining import concat
 
 Pair = collections.namedtuple("Pair", ["left", "right"])
 

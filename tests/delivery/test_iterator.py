@@ -60,7 +60,7 @@ def test_a_state_on_the_last_batch_and_one_after_the_loop():
 def test_a_newer_damaged_or_foreign_state_is_refused():
     iterator = numbers(6).batch(2).create_dict_iterator()
     state = through_json(iterator)
-    for change, words in (({"format": 2}, "upgrade"), ({"epoch": 5}, "damaged"), ({"format": None}, "not a state")):
+    for change, words in (({"format": 3}, "upgrade"), ({"epoch": 5}, "damaged"), ({"format": None}, "not a state")):
         with raises(ValueError, words):
             iterator.load_state_dict(state | change)
     with raises(ValueError, "other arguments", "batch"):

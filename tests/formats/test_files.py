@@ -128,7 +128,7 @@ def test_project_keeps_the_reader_away_from_other_columns(tmp_path, streaming):
         file.seek(4)
         file.write(b"\xff" * 200)
     data = pf.ParquetDataset(path, streaming=streaming)
-    assert flat(values(data.shuffle(seed=1).map(abs, "x", "y").batch(9).project("y"), "y"))[:3] != [0, 1, 2]
+    assert flat(values(data.shuffle(500, seed=1).map(abs, "x", "y").batch(9).project("y"), "y"))[:3] != [0, 1, 2]
     with raises((OSError, ValueError), "a.parquet"):
         rows(data)
     with raises(ValueError, "'typo'", "'x'"):

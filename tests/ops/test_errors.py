@@ -27,7 +27,7 @@ BAD_ARGUMENTS = [
     ("add up to 2", lambda: DATA.split([1, 1])),
     ("cache()", lambda: stream(3).split([2, 1])),
     ("split first", lambda: DATA.shuffle().split([2, 1])),
-    ("same columns", lambda: DATA + numbers(1)),
+    ("same columns", lambda: DATA + pf.RangeDataset(1)),
     ("project", lambda: DATA.pack("ids", 4)),
     ("frozen", lambda: DATA.map(pf.vision.RandomCrop(1)).cache()),
     ("after batch", lambda: DATA.map(pf.vision.MixUpBatch(), ["x", "ids"])),

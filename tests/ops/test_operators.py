@@ -182,8 +182,7 @@ def test_a_cache_on_disk_lasts_as_long_as_its_dataset(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "_SEGMENT_BYTES", 30_000)
     source = stream(20).map(lambda x: (np.full((x + 1, 100), x), str(x), torch.tensor(x)), "x", ["x", "word", "tensor"])
     cached = source.cache(tmp_path / "new")
-    with raises(TypeError, "get_dataset_size"):
-        len(cached)
+    assert "not counted" in repr(cached) and not (tmp_path / "new").exists()
     assert sorted(rows(cached.shuffle()), key=lambda row: row["tensor"]) == rows(source)
     assert len(cached) == 20 and len(list((tmp_path / "new").iterdir())) == 1
     del cached

@@ -4,8 +4,11 @@ import html
 from typing import Any
 
 from pipeflow.api.display.style import STYLE
-from pipeflow.plan.protocol.node import Node, length_at_hand
-from pipeflow.plan.protocol.placement import Place
+from pipeflow.api.epochs import length_at_hand
+from pipeflow.plan.protocol.graph import Graph
+from pipeflow.plan.protocol.node import Node
+from pipeflow.plan.protocol.request import Request
+from pipeflow.plan.rewrites import physical_plan
 from pipeflow.runtime.stats import aligned
 
 
@@ -25,17 +28,18 @@ def _short(value: Any) -> str:
     return text if len(text) <= 120 else text[:119] + "…"
 
 
-def outline(node: Node) -> list[tuple[int, Node]]:
-    """The nodes from source to end, with the inputs of a concat, zip or mix one level further in."""
-    chain = [node]
-    while len(chain[-1].inputs) == 1:
-        chain.append(chain[-1].input)
-    branches = [(depth + 1, earlier) for branch in chain[-1].inputs for depth, earlier in outline(branch)]
-    return branches + [(0, link) for link in reversed(chain)]
+def outline(graph: Graph) -> list[tuple[str, Node]]:
+    """The nodes from source to end, each with its indent: the inputs of a concat, zip or mix are further in."""
+    lines, waiting = [], [(0, graph.root)]
+    while waiting:
+        depth, node = waiting.pop()
+        lines.append(("│ " * depth, node))
+        waiting += [(depth + (len(graph.inputs[node]) > 1), source) for source in graph.inputs[node]]
+    return lines[::-1]
 
 
-def _lines(node: Node) -> list[tuple[str, Node]]:
-    return [("│ " * depth + ("  ." if len(n.inputs) == 1 else "") + call_of(n), n) for depth, n in outline(node)]
+def _calls(node: Node) -> list[str]:
+    return [indent + ("  ." if len(own.inputs) == 1 else "") + call_of(own) for indent, own in outline(Graph(node))]
 
 
 def summary(node: Node) -> str:
@@ -50,31 +54,19 @@ def summary(node: Node) -> str:
 
 
 def as_text(node: Node) -> str:
-    return "\n".join([f"Dataset: {summary(node)}", *(line for line, _ in _lines(node))])
+    return "\n".join([f"Dataset: {summary(node)}", *_calls(node)])
 
 
 def as_html(node: Node) -> str:
-    chain = html.escape("\n".join(line for line, _ in _lines(node)))
+    chain = html.escape("\n".join(_calls(node)))
     heading = f"<p><b>Dataset</b> <i>{html.escape(summary(node))}</i></p>"
     return f'{STYLE}<div class="pipeflow">{heading}<pre>{chain}</pre></div>'
 
 
 def explain(node: Node) -> str:
-    rows = [("step", "gives", "work", "runs on")]
-    for depth, step in outline(node):
-        gives = ("batches" if step.batched else "rows") + (", indexed" if step.indexed else "")
-        rows.append(("│ " * depth + step.title, gives, *_work(step)))
+    plan = physical_plan(Request(Graph(node)))
+    rows, placements = [("step", "gives", "stage", "after", "runs on")], plan.placements()
+    for indent, own in outline(plan.graph):
+        gives = ("batches" if own.batched else "rows") + (", indexed" if own.indexed else "")
+        rows.append((indent + own.title, gives, *placements[own]))
     return f"{aligned(rows)}\n{summary(node)}"
-
-
-def _work(node: Node) -> tuple[str, str]:
-    step = node.step
-    if node.transparent:
-        return "runs earlier steps", "a background thread"
-    if step is None and node.inputs:
-        return "arranges rows", ""
-    place = step.place if step else node.reads_on
-    where = place.value if isinstance(place, Place) else str(place)
-    if node.one_to_one or node.indexed or (step and step.collates):
-        return "when values are needed", where
-    return "decides which go on" if node.inputs else "reads ahead", where

@@ -8,7 +8,7 @@ from pipeflow import checks
 from pipeflow.api.dataset import NEEDS_INDEX, Dataset
 from pipeflow.api.sources.options import SourceOptions, with_options
 from pipeflow.checks import Names
-from pipeflow.ops.batching.batch import Collating
+from pipeflow.ops.batching.batch import collating
 from pipeflow.ops.batching.collate import CallCollate, Stack
 from pipeflow.ops.order.sample import UserSample
 from pipeflow.ops.sources.generator import Generated
@@ -84,4 +84,4 @@ def _in_batches(node: Node, sampler: Any, collate_fn: Any, workers: Workers | No
             "batch_sampler decides the rows, so it cannot be combined with shuffle, sampler or num_samples"
         )
     step = Stack("batch") if collate_fn is None else CallCollate(checks.function("collate_fn", collate_fn), workers)
-    return Collating("batch", UserSample(node, sampler, batches=True), step, False)
+    return collating(UserSample(node, sampler, batches=True), step)

@@ -11,8 +11,9 @@ from pipeflow import checks
 from pipeflow.api.dataset import Dataset
 from pipeflow.api.sources.options import SourceOptions, with_options
 from pipeflow.checks import Names
+from pipeflow.columns.arrays import Dense
 from pipeflow.columns.base import Column
-from pipeflow.columns.build import from_array
+from pipeflow.columns.build import as_stored, from_array
 from pipeflow.columns.cells import is_tensor
 from pipeflow.columns.from_arrow import from_table
 from pipeflow.columns.rows import default_names, named_column
@@ -71,10 +72,11 @@ def _columns(parts: dict[str, Any]) -> dict[str, Column]:
 
 def _column(name: str, part: Any) -> Column:
     if isinstance(part, np.ndarray) or is_tensor(part):
-        return from_array(part)
+        column = from_array(part)
+        return column if type(column) is Dense else as_stored(column)
     if hasattr(part, "to_frame"):  # a pandas or Polars series, whose integers may have nulls
         return next(iter(from_table(arrow.table_of(part.to_frame(name))).values()))
-    return from_array(np.asarray(part)) if hasattr(part, "__array__") else named_column(name, list(part))
+    return as_stored(from_array(np.asarray(part)) if hasattr(part, "__array__") else named_column(name, list(part)))
 
 
 class RangeDataset(Dataset):

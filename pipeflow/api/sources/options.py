@@ -7,13 +7,14 @@ import numpy as np
 
 from pipeflow import checks
 from pipeflow.api.dataset import NEEDS_INDEX
+from pipeflow.api.epochs import length_at_hand
 from pipeflow.api.samplers import BuiltIn, DistributedSampler, Sampler, SubsetSampler
 from pipeflow.columns.cells import is_tensor
 from pipeflow.ops.order.sample import Sample, UserSample
 from pipeflow.ops.order.shuffle import Shuffle
 from pipeflow.ops.order.take import Take
 from pipeflow.ops.ranks.shard import LENIENT, shard
-from pipeflow.plan.protocol.node import Node, length_at_hand
+from pipeflow.plan.protocol.node import Node
 
 
 class SourceOptions(TypedDict, total=False):

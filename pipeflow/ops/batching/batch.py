@@ -1,7 +1,7 @@
 """`batch` and `padded_batch`: consecutive rows make a batch."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,31 +10,26 @@ from pipeflow.columns.chunk import START, Chunk, Position
 from pipeflow.ops.batching.collate import BatchInfo, CallCollate, Collator, MapThenStack, RaggedForms, Stack
 from pipeflow.ops.batching.pad import Pad
 from pipeflow.ops.batching.pad_options import Padding, PadInfo
-from pipeflow.ops.rows.column_mapping import ColumnMapping, replaced_names
-from pipeflow.plan.protocol.branches import Unite, owed_in_lanes, side_by_side
-from pipeflow.plan.protocol.node import Context, Flow, Node, Pushdown, grouped
+from pipeflow.ops.rows.column_mapping import ColumnMapping
+from pipeflow.ops.rows.nodes import MapNode
+from pipeflow.ops.rows.select import Prune
+from pipeflow.plan.protocol.branches import as_rows
+from pipeflow.plan.protocol.context import Context
+from pipeflow.plan.protocol.node import Node, restored
 from pipeflow.plan.protocol.placement import Workers
 from pipeflow.plan.protocol.reader import ChunkReader
-from pipeflow.plan.protocol.step import Owed
+from pipeflow.plan.protocol.request import Request
+from pipeflow.plan.protocol.step import NO_COLUMNS, Step
 
 BatchSize = int | Callable[[BatchInfo], int]
-_UNWRAP = Unite("batch")
-_UNWRAP.counted = False
-
-
-def ungrouped(
-    owed: tuple[Owed, ...], context: Context, node: Node
-) -> tuple[Callable[[Chunk], Chunk], tuple[Owed, ...]]:
-    """How to see a chunk's elements as rows. Batches that are not yet collated move into a lane, and stay deferred."""
-    if not grouped(owed):
-        return lambda chunk: chunk, owed
-    return lambda chunk: side_by_side([chunk]), owed_in_lanes([owed], context.owe(node, _UNWRAP))
 
 
 class Batching(Node):
     """A node that decides which rows share a batch. `step` collates them later."""
 
     step: Collator
+    groups = True
+    batch_size: int | None = None
 
     def __init__(self, name: str, source: Node, step: Collator, drop_remainder: bool, **arguments: Any) -> None:
         self.step, dropping = step, checks.flag("drop_remainder", drop_remainder)
@@ -42,13 +37,22 @@ class Batching(Node):
         self.batched, self.batch_first, self.drops_remainder = source.batched + 1, step.batch_first, dropping
         self.columns, self.rows_each = step.names_after(None if step.calls_user else source.columns), 1
 
+    def ask(self, request: Request) -> Request:
+        return request.anew(needs=NO_COLUMNS)
+
     def length(self, context: Context) -> int | None:
-        if not (self.count_follows and self.batch_size) or (rows := self.input_length(context)) is None:
+        if not (self.count_follows and self.batch_size) or (rows := context.input().length()) is None:
             return None
         return rows // self.batch_size if self.drops_remainder else -(-rows // self.batch_size)
 
 
 class Batch(Batching):
+    reads = NO_COLUMNS
+
+    class Checkpoint(NamedTuple):
+        position: Position = START
+        number: int = 0
+
     def __init__(
         self, name: str, source: Node, size: BatchSize, drop_remainder: bool, step: Collator, **arguments: Any
     ):
@@ -57,35 +61,34 @@ class Batch(Batching):
         self.count_follows = self.batch_size is not None
         super().__init__(name, source, step, drop_remainder, batch_size=self.batch_size or "callable", **arguments)
 
-    def demand(self, context: Context) -> Pushdown:
-        stacks = self.step.stacks
-        return Pushdown(context.hints.columns if stacks else None, batch_size=self.batch_size or 1, stacks=stacks)
+    def ask(self, request: Request) -> Request:
+        asked = super().ask(request)._replace(batch_size=self.batch_size or 1, stacks=self.step.stacks)
+        return asked._replace(columns=request.columns, weighed=request.weighed) if self.step.stacks else asked
 
-    def open(self, context: Context, position: Position = START) -> Flow:
-        checkpoint, skip = position
-        if (
-            checkpoint and self.batch_size and self.input.indexed
-        ):  # it can seek past the batches, and need not plan them
-            (_, row), number = checkpoint
-            position = ((None, row + skip * self.batch_size), number + skip), 0
+    def steps(self, request: Request) -> Sequence[Step]:
+        """A column that nothing uses need not stack, whether or not its source could leave it out."""
+        used = request.columns_to_read
+        return [Prune(used), self.step] if used is not None and self.step.stacks else [self.step]
+
+    def open(self, context: Context, position: Position) -> Iterator[Chunk]:
+        rows, number = restored(self.Checkpoint, position.checkpoint or ())
+        if self.batch_size and self.input.indexed and rows.checkpoint is None:  # it need not plan the batches it skips
+            rows = rows._replace(offset=rows.offset + position.offset * self.batch_size)
+            position = Position(self.Checkpoint(rows, number + position.offset))
         return super().open(context, position)
 
-    def stream(self, context: Context, checkpoint: Any) -> Flow:
-        position, number = checkpoint or (None, 0)
-        flow = self.input_flow(context, position)
-        wrap, owed = ungrouped(flow.owed, context, self)
-        end = self.input_length(context) if self.input.indexed and not self.drops_remainder else None
-        chunks = self._chunks(ChunkReader(map(wrap, flow.chunks), position), number, context.run.epoch, end)
-        return Flow(chunks, (*owed, context.owe(self, self.step)))
-
-    def _chunks(self, reader: ChunkReader, number: int, epoch: int, end: int | None) -> Iterator[Chunk]:
-        """Where the `end` of the rows is known, a short last batch goes with the others, which saves a task."""
+    def stream(self, context: Context, checkpoint: Checkpoint) -> Iterator[Chunk]:
+        """Where the number of rows is known, a short last batch goes with the others, which saves a task."""
+        reader, number = (
+            ChunkReader(map(as_rows, context.input().open(checkpoint.position)), checkpoint.position),
+            checkpoint.number,
+        )
+        end = context.input().length() if self.input.indexed and self.batch_size and not self.drops_remainder else None
         while ready := reader.ready():
-            checkpoint, size = (reader.position, number), self.size
+            checkpoint, size = self.Checkpoint(reader.position, number), self.size
             if callable(size):
-                size = ready = checks.integer("the result of batch_size", size(BatchInfo(number, epoch)))
-            last = self.batch_size and number * size + ready == end
-            rows = reader.take(ready if last else max(size, ready // size * size))
+                size = ready = checks.integer("the result of batch_size", size(BatchInfo(number, context.epoch)))
+            rows = reader.take(ready if number * size + ready == end else max(size, ready // size * size))
             if len(rows) < size and self.drops_remainder:
                 return
             sizes = np.full(-(-len(rows) // size), size)
@@ -94,16 +97,11 @@ class Batch(Batching):
             number += len(sizes)
 
 
-class Collating(Batching):
+def collating(sampled: Node, step: Collator) -> Node:
     """Collates the batches that a batch sampler chose."""
-
-    count_follows = True
-
-    def length(self, context: Context) -> int | None:
-        return self.input_length(context)
-
-    def open(self, context: Context, position: Position = START) -> Flow:
-        return self.input_flow(context, position).owing(context.owe(self, self.step))
+    node = MapNode("batch", sampled, step)
+    node.batched, node.columns = 1, step.names_after(None if step.calls_user else sampled.columns)
+    return node
 
 
 def batch(
@@ -122,16 +120,12 @@ def batch(
         raise ValueError("input_columns and output_columns are for per_batch_map, which is not given")
     if collate_fn is not None:
         call = CallCollate(checks.function("collate_fn", collate_fn), workers)
-        node = Batch("batch", source, size, drop_remainder, call, collate_fn=True)
-    elif per_batch_map is not None:
-        checks.present(mapping.inputs, source.columns)
-        step = MapThenStack(checks.function("per_batch_map", per_batch_map), mapping, ragged, workers)
-        node = Batch("batch", source, size, drop_remainder, step, per_batch_map=True, ragged=ragged)
-        if names := source.columns:
-            inputs = mapping.inputs or names
-            node.columns = step.names_after(replaced_names(names, inputs, mapping.outputs or inputs))
-    else:
-        node = Batch("batch", source, size, drop_remainder, Stack("batch", ragged, workers), ragged=ragged)
+        return Batch("batch", source, size, drop_remainder, call, collate_fn=True)
+    if per_batch_map is None:
+        return Batch("batch", source, size, drop_remainder, Stack("batch", ragged, workers), ragged=ragged)
+    step = MapThenStack(checks.function("per_batch_map", per_batch_map), mapping, ragged, workers)
+    node = Batch("batch", source, size, drop_remainder, step, per_batch_map=True, ragged=ragged)
+    node.columns = step.names_after(mapping.names_after(source.columns))
     return node
 
 

@@ -2,36 +2,23 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from pipeflow import checks
 from pipeflow.columns.base import counting_within, offsets_of, spans
-from pipeflow.columns.chunk import START, Chunk, Position, join
+from pipeflow.columns.chunk import START, Chunk, Position, join, measures_of
 from pipeflow.columns.memory import Array
 from pipeflow.ops.batching.batch import Batching
 from pipeflow.ops.batching.collate import Stack
-from pipeflow.ops.batching.measure import measure_of, with_measure, without_measure
-from pipeflow.plan.protocol.node import Context, Flow, Node
-from pipeflow.plan.protocol.step import Step
+from pipeflow.plan.protocol.context import Context
+from pipeflow.plan.protocol.node import Node
+from pipeflow.plan.protocol.step import NO_COLUMNS, Step
 from pipeflow.plan.protocol.task import Task
 from pipeflow.randomness.keys import scramble
-from pipeflow.runtime.scheduler import force_columns
 
 _MOST_OPEN_IN_STATE = 64  # with more buckets open, the checkpoint stays behind so that a saved state stays small
-
-
-class Measured(Batching):
-    """Arranges rows by an integer that `measure` works out from the columns in `reads`. All else stays deferred."""
-
-    measure: Step
-    reads: tuple[str, ...]
-
-    def measured_flow(self, context: Context, position: Position | None) -> Flow:
-        flow = self.input_flow(context, position)
-        flow = force_columns(flow, context.run, self.reads, context.owe(self, self.measure))
-        return flow.owing(context.owe(self, self.step))
 
 
 @dataclasses.dataclass
@@ -40,11 +27,17 @@ class _Waiting:
 
     rows: list[Chunk] = dataclasses.field(default_factory=list)
     numbers: Array = dataclasses.field(default_factory=lambda: np.zeros(0, np.int64))
-    firsts: dict[int, Position] = dataclasses.field(default_factory=dict)  # of each bucket: number and position
+    firsts: dict[int, Position] = dataclasses.field(default_factory=dict)  # by the number of each bucket's first row
 
 
-class Buckets(Measured):
-    """An checkpoint is the position and number of the oldest waiting row, the next number, and each bucket's first."""
+class Buckets(Batching):
+    """Arranges rows by the integer that its `measure` step gives each. All other steps can wait."""
+
+    class Checkpoint(NamedTuple):
+        position: Position = START  # of the oldest waiting row
+        oldest: int = 0  # that row's number
+        next: int = 0  # the number of the first row that had not been read
+        firsts: list[int] = []  # noqa: RUF012  # the number of each open bucket's first row
 
     def bucket_of(self, measures: Array) -> Array:
         return measures
@@ -55,22 +48,15 @@ class Buckets(Measured):
     def labels(self, buckets: Array) -> Array | None:
         return None
 
-    def stream(self, context: Context, checkpoint: Any) -> Flow:
-        checkpoint = checkpoint or (START, 0, 0, [])
-        flow = self.measured_flow(context, checkpoint[0])
-        return Flow(self._chunks(flow.chunks, checkpoint), flow.owed)
-
-    def _chunks(self, chunks: Iterator[Chunk], checkpoint: Any) -> Iterator[Chunk]:
+    def stream(self, context: Context, checkpoint: Checkpoint) -> Iterator[Chunk]:
         _, number, resumed_at, resumed_firsts = checkpoint
         waiting, emitted = _Waiting(), 0
         reopened: dict[int, int] = {}
-        for chunk in chunks:
+        for chunk in context.input().open(checkpoint.position):
             if number >= resumed_at and len(waiting.firsts) <= _MOST_OPEN_IN_STATE:
                 oldest = min(waiting.firsts, default=number)
-                checkpoint, emitted = (
-                    (waiting.firsts.get(oldest, chunk.position), oldest, number, list(waiting.firsts)),
-                    0,
-                )
+                position = waiting.firsts.get(oldest, chunk.position)
+                checkpoint, emitted = self.Checkpoint(position, oldest, number, list(waiting.firsts)), 0
             numbers, fresh = np.arange(number, number + len(chunk)), chunk
             if number < resumed_at:
                 kept = self._still_waiting(chunk, numbers, resumed_at, resumed_firsts, reopened)
@@ -91,7 +77,7 @@ class Buckets(Measured):
         self, chunk: Chunk, numbers: Array, until: int, firsts: list[int], opened: dict[int, int]
     ) -> Array:
         """Of rows that are read again on resuming: those that no batch had taken when the state was saved."""
-        buckets = self.bucket_of(measure_of(chunk))
+        buckets = self.bucket_of(measures_of(chunk))
         opened.update(
             (int(buckets[first - numbers[0]]), first) for first in firsts if numbers[0] <= first <= numbers[-1]
         )
@@ -103,7 +89,7 @@ class Buckets(Measured):
     def _fill(self, waiting: _Waiting, chunk: Chunk, numbers: Array, flush: bool) -> tuple[Chunk, list[int]]:
         """The batches that the new rows complete, and the first row of each bucket that is left waiting."""
         rows, numbers = join([*waiting.rows, chunk]), np.concatenate([waiting.numbers, numbers])
-        of_rows = self.bucket_of(measure_of(rows))
+        of_rows = self.bucket_of(measures_of(rows))
         order = np.argsort(of_rows, kind="stable")
         starts = np.flatnonzero(np.diff(of_rows[order], prepend=-1))
         buckets, counts = of_rows[order[starts]], np.diff(starts, append=len(order))
@@ -112,7 +98,7 @@ class Buckets(Measured):
         sizes = np.repeat(capacities, full)
         firsts = np.repeat(starts, full) + counting_within(full) * sizes
         turn = np.arange(len(sizes)) if flush else np.argsort(order[firsts + sizes - 1])
-        batches = without_measure(rows).take(order[spans(firsts[turn], sizes[turn])])
+        batches = rows.measured(None).take(order[spans(firsts[turn], sizes[turn])])
         rest = order[spans(starts + counts - left, left)]
         waiting.rows, waiting.numbers = [rows.take(rest)], numbers[rest]
         opening = waiting.numbers[offsets_of(left)[:-1][left > 0]].tolist()
@@ -120,10 +106,10 @@ class Buckets(Measured):
 
 
 class HashShape(Step):
-    label, counted = "bucket_by_shape", False
+    label, counted, writes, measures, needs_types = "bucket_by_shape", False, NO_COLUMNS, True, True
 
     def __init__(self, name: str) -> None:
-        self.name = name
+        self.name, self.reads = name, frozenset([name])
 
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
         def work(part: Chunk, _: int) -> Chunk:
@@ -133,7 +119,7 @@ class HashShape(Step):
             hashes = np.zeros(len(part), np.uint64)
             for sizes in shapes.T:
                 hashes = scramble(hashes, sizes + 1)
-            return with_measure(part, hashes >> np.uint64(1))
+            return part.measured((hashes >> np.uint64(1)).astype(np.int64))
 
         checks.present([self.name], chunk.columns)
         return task.on_elements(chunk, work)
@@ -144,4 +130,4 @@ class BucketByShape(Buckets):
         checks.present([column], source.columns)
         name = "bucket_by_shape"
         super().__init__(name, source, Stack(name), drop_remainder, column=column, batch_size=batch_size)
-        self.batch_size, self.measure, self.reads = batch_size, HashShape(column), (column,)
+        self.batch_size, self.measure = batch_size, HashShape(column)

@@ -8,17 +8,18 @@ import numpy as np
 
 from pipeflow import checks
 from pipeflow.columns.base import OutputFormat, offsets_of, spans
-from pipeflow.columns.chunk import ROW, Chunk
+from pipeflow.columns.chunk import ROW, Chunk, Position, measures_of
 from pipeflow.columns.memory import Array
 from pipeflow.columns.stacking import lengths_along
-from pipeflow.ops.batching.bucket import Buckets, Measured
-from pipeflow.ops.batching.measure import measure_of, with_measure, without_measure
+from pipeflow.ops.batching.batch import Batching
+from pipeflow.ops.batching.bucket import Buckets
 from pipeflow.ops.batching.pad import Pad
 from pipeflow.ops.batching.pad_options import Padding, PadInfo
-from pipeflow.plan.protocol.node import Context, Flow, Node
+from pipeflow.plan.protocol.context import Context
+from pipeflow.plan.protocol.node import Node
 from pipeflow.plan.protocol.placement import Place
 from pipeflow.plan.protocol.reader import ChunkReader
-from pipeflow.plan.protocol.step import Step
+from pipeflow.plan.protocol.step import NO_COLUMNS, Step
 from pipeflow.plan.protocol.task import Task
 from pipeflow.randomness.keys import combine
 from pipeflow.randomness.permutation import shuffled
@@ -38,10 +39,14 @@ class MeasureLength(Step):
     pad: Pad
     max_tokens: int | None
     below: int | None = None
-    label, counted = NAME, False
+    reads: frozenset[str] = NO_COLUMNS
+    label, counted, writes, measures, needs_types = NAME, False, NO_COLUMNS, True, True
 
     def __post_init__(self) -> None:
-        self.calls_user = self.function is not None
+        self.calls_user, self.reads = (
+            self.function is not None,
+            frozenset([self.length_column] if self.length_column else self.names),
+        )
         self.place = Place.CALLER if self.calls_user else Place.ANYWHERE
 
     def width(self, measures: Array) -> Array:
@@ -53,7 +58,7 @@ class MeasureLength(Step):
         return widths * _PER_UNIT
 
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
-        checks.present([self.length_column] if self.length_column else self.names, chunk.columns)
+        checks.present(self.reads, chunk.columns)
         results = None
         if self.function:
             cells = [chunk.columns[name].copy().cells(OutputFormat.FUNCTION) for name in self.names]
@@ -63,7 +68,7 @@ class MeasureLength(Step):
             lengths = self._lengths(part) if results is None else _numbers(results[start : start + len(part)])
             measures = lengths * _PER_UNIT if lengths.dtype.kind == "i" else np.ceil((lengths * _PER_UNIT).round(2))
             self._check(measures.astype(np.int64), lengths)
-            return with_measure(part, measures)
+            return part.measured(measures.astype(np.int64))
 
         return task.on_elements(chunk, work)
 
@@ -96,14 +101,51 @@ def _numbers(values: Any) -> Array:
     return array.astype(np.float64 if array.dtype.kind == "f" else np.int64)
 
 
+def _checked(boundaries: Any, sizes: Any, usual_size: int) -> tuple[list[int], list[int]]:
+    boundaries = _integers("bucket_boundaries", boundaries)
+    if boundaries != sorted(set(boundaries)):
+        raise ValueError(f"bucket_boundaries must rise strictly, not {boundaries}")
+    sizes = _integers("bucket_batch_sizes", [usual_size] * (len(boundaries) + 1) if sizes is None else sizes)
+    if len(sizes) != len(boundaries) + 1:
+        raise ValueError(f"bucket_batch_sizes needs {len(boundaries) + 1} entries, one more than bucket_boundaries")
+    return boundaries, sizes
+
+
+def _within_tokens(boundaries: list[int], sizes: list[int], measure: MeasureLength) -> tuple[list[int], list[int]]:
+    if not (tokens := measure.max_tokens):
+        return boundaries, sizes
+    while boundaries[-1] <= tokens and not measure.below:  # the open last bucket needs bounds of its own
+        boundaries, sizes = [*boundaries, boundaries[-1] * 5 // 4 + 1], [*sizes, sizes[-1]]
+    longest = np.array([*boundaries, boundaries[-1]]) * _PER_UNIT - (1 if measure.length_column else _PER_UNIT)
+    return boundaries, np.clip(tokens * _PER_UNIT // np.maximum(measure.width(longest), 1), 1, sizes).tolist()
+
+
 class ByBoundaries(Buckets):
-    def arrange(self, boundaries: list[int], sizes: list[int], measure: MeasureLength) -> None:
-        if tokens := measure.max_tokens:
-            while boundaries[-1] <= tokens and not measure.below:  # the open last bucket needs bounds of its own
-                boundaries, sizes = [*boundaries, boundaries[-1] * 5 // 4 + 1], [*sizes, sizes[-1]]
-            longest = np.array([*boundaries, boundaries[-1]]) * _PER_UNIT - (1 if measure.length_column else _PER_UNIT)
-            sizes = np.clip(tokens * _PER_UNIT // np.maximum(measure.width(longest), 1), 1, sizes).tolist()
-        self.boundaries, self.sizes = np.array(boundaries), np.array(sizes)
+    def __init__(
+        self,
+        source: Node,
+        measure: MeasureLength,
+        drop_remainder: bool,
+        boundaries: Any,
+        sizes: Any,
+        to_boundary: bool,
+        shown: dict[str, Any],
+    ) -> None:
+        self.measure, self.batch_size = measure, shown["batch_size"]
+        if shown["pool_size"] or (self.batch_size and sizes is not None):
+            raise ValueError(
+                "with bucket_boundaries, give no pool_size, and batch_size or bucket_batch_sizes but not both"
+            )
+        boundaries, sizes = _checked(boundaries, sizes, self.batch_size or measure.max_tokens or 1)
+        if checks.flag("pad_to_bucket_boundary", to_boundary):
+            measure.pad.labels_are_widths, measure.below = True, boundaries[-1]
+        shown |= {
+            "bucket_boundaries": boundaries,
+            "bucket_batch_sizes": sizes,
+            "pad_to_bucket_boundary": to_boundary or None,
+        }
+        super().__init__(NAME, source, measure.pad, drop_remainder, **shown)
+        self.boundaries, self.sizes = map(np.array, _within_tokens(boundaries, sizes, measure))
 
     def bucket_of(self, measures: Array) -> Array:
         small = len(self.boundaries) < 2**15  # NumPy sorts 16-bit integers by radix
@@ -116,18 +158,19 @@ class ByBoundaries(Buckets):
         return np.asarray(self.boundaries.take(buckets, mode="clip") - 1)
 
 
-class ByPools(Measured):
+class ByPools(Batching):
     measure: MeasureLength
-    pool_size: int | None
 
-    def stream(self, context: Context, checkpoint: Any) -> Flow:
-        flow = self.measured_flow(context, checkpoint)
-        return Flow(self._chunks(ChunkReader(flow.chunks, checkpoint)), flow.owed)
+    def __init__(self, source: Node, measure: MeasureLength, drop_remainder: bool, shown: dict[str, Any]) -> None:
+        super().__init__(NAME, source, measure.pad, drop_remainder, **shown)
+        self.measure, self.batch_size, self.pool_size = measure, shown["batch_size"], shown["pool_size"]
+        self.count_follows = measure.max_tokens is None
 
-    def _chunks(self, reader: ChunkReader) -> Iterator[Chunk]:
+    def stream(self, context: Context, checkpoint: Position) -> Iterator[Chunk]:
+        reader = ChunkReader(context.input().open(checkpoint), checkpoint)
         while reader.ready():
             checkpoint, pool = reader.position, self._take_pool(reader)
-            measures, spare = measure_of(pool), 0
+            measures, spare = measures_of(pool), 0
             if not self.measure.max_tokens and self.batch_size:
                 spare = len(pool) % self.batch_size
             order = np.argsort(measures[: len(pool) - spare], kind="stable")
@@ -138,7 +181,7 @@ class ByPools(Measured):
             if spare and not self.drops_remainder:
                 order, sizes = np.append(order, np.arange(len(order), len(pool))), np.append(sizes, spare)
             if len(sizes):
-                yield without_measure(pool).take(order).grouped(sizes).positioned(checkpoint)
+                yield pool.measured(None).take(order).grouped(sizes).positioned(checkpoint)
 
     def _take_pool(self, reader: ChunkReader) -> Chunk:
         tokens, size = self.measure.max_tokens, self.batch_size
@@ -148,7 +191,7 @@ class ByPools(Measured):
         if self.pool_size:
             return reader.take(self.pool_size)
         rows, budget = (size or tokens) * _BATCHES_IN_POOL, tokens * _PER_UNIT * _BATCHES_IN_POOL
-        return reader.take_block(rows, budget, measure_of)
+        return reader.take(rows, budget, measures_of)
 
     def _cut(self, ascending: Array) -> Array:
         tokens, size = self.measure.max_tokens, self.batch_size
@@ -187,38 +230,18 @@ def bucket_by_length(
 ) -> Node:
     if function is not None and length_column is not None:
         raise ValueError("give element_length_function or length_column, not both")
-    if boundaries is None and (sizes is not None or to_boundary):
-        raise ValueError("bucket_batch_sizes and pad_to_bucket_boundary need bucket_boundaries")
     if sizes is None and batch_size is None and max_tokens is None:
         raise ValueError("give batch_size or max_tokens, or bucket_batch_sizes with bucket_boundaries")
-    if boundaries is not None and (pool_size or (batch_size and sizes is not None)):
-        raise ValueError("with bucket_boundaries, give no pool_size, and batch_size or bucket_batch_sizes but not both")
-    reads = (length_column,) if length_column else names
-    checks.present([*names, *reads], source.columns)
-    pad = Pad(NAME, pad_info, options, names)
-    function = function and checks.function("element_length_function", function)
+    pad, function = (
+        Pad(NAME, pad_info, options, names),
+        function and checks.function("element_length_function", function),
+    )
     measure = MeasureLength(names, function, length_column, pad, max_tokens)
+    checks.present([*names, *measure.reads], source.columns)
     shown: dict[str, Any] = {"column_names": names, "batch_size": batch_size, "max_tokens": max_tokens}
     shown |= {"length_column": length_column, "pool_size": pool_size, "pad_info": pad_info, **options.given()}
-    node: Measured
-    if boundaries is None:
-        node = ByPools(NAME, source, pad, drop_remainder, **shown)
-        node.pool_size, node.count_follows = pool_size, max_tokens is None
-    else:
-        boundaries = _integers("bucket_boundaries", boundaries)
-        if boundaries != sorted(set(boundaries)):
-            raise ValueError(f"bucket_boundaries must rise strictly, not {boundaries}")
-        sizes = [batch_size or max_tokens or 1] * (len(boundaries) + 1) if sizes is None else sizes
-        if len(sizes := _integers("bucket_batch_sizes", sizes)) != len(boundaries) + 1:
-            raise ValueError(f"bucket_batch_sizes needs {len(boundaries) + 1} entries, one more than bucket_boundaries")
-        if checks.flag("pad_to_bucket_boundary", to_boundary):
-            pad.labels_are_widths, measure.below = True, boundaries[-1]
-        shown |= {
-            "bucket_boundaries": boundaries,
-            "bucket_batch_sizes": sizes,
-            "pad_to_bucket_boundary": to_boundary or None,
-        }
-        node = ByBoundaries(NAME, source, pad, drop_remainder, **shown)
-        node.arrange(boundaries, sizes, measure)
-    node.batch_size, node.measure, node.reads = batch_size, measure, reads
-    return node
+    if boundaries is not None:
+        return ByBoundaries(source, measure, drop_remainder, boundaries, sizes, to_boundary, shown)
+    if sizes is not None or to_boundary:
+        raise ValueError("bucket_batch_sizes and pad_to_bucket_boundary need bucket_boundaries")
+    return ByPools(source, measure, drop_remainder, shown)

@@ -10,14 +10,15 @@ import numpy as np
 from pipeflow import checks
 from pipeflow.columns.arrays import Arrays, Batches
 from pipeflow.columns.base import Column, OutputFormat, in_lists, offsets_of
-from pipeflow.columns.build import concat, from_batch
-from pipeflow.columns.chunk import Chunk
+from pipeflow.columns.build import from_batch
+from pipeflow.columns.chunk import Chunk, sizes_of
 from pipeflow.columns.jagged import Jagged
+from pipeflow.columns.joining import concat
 from pipeflow.columns.memory import Array
 from pipeflow.columns.rows import Positional, as_dicts, as_tuples, from_rows
 from pipeflow.columns.stacking import as_lists, collate, lengths_along, pack_along, stack
 from pipeflow.ops.rows.column_mapping import ColumnMapping
-from pipeflow.ops.rows.stepwise import name_of
+from pipeflow.ops.rows.nodes import name_of
 from pipeflow.plan.protocol.placement import Place, Workers
 from pipeflow.plan.protocol.step import Step
 from pipeflow.plan.protocol.task import Task
@@ -42,11 +43,6 @@ class BatchInfo:
 
     def get_epoch_num(self) -> int:
         return self.epoch
-
-
-def sizes_of(chunk: Chunk) -> Array:
-    assert chunk.bounds is not None
-    return chunk.bounds[1:] - chunk.bounds[:-1]
 
 
 def parse_ragged(ragged: RaggedForms | None) -> dict[str, tuple[str, int]]:
@@ -123,7 +119,9 @@ class MapThenStack(Stack):
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
         assert chunk.bounds is not None and chunk.labels is not None
         mapping = dataclasses.replace(self.mapping, inputs=self.mapping.inputs or tuple(chunk.columns))
-        inputs = [_batch_by_batch(column.each(OutputFormat.FUNCTION), chunk) for column in mapping.read(chunk.columns)]
+        inputs = [
+            _batch_by_batch(column.copy().each(OutputFormat.FUNCTION), chunk) for column in mapping.read(chunk.columns)
+        ]
         infos = [BatchInfo(number, task.epoch) for number in chunk.labels.tolist()]
         batches = chunk.collated({name: Batches.of(rows, sizes_of(chunk)) for name, rows in chunk.columns.items()})
         batches, results = task.call_each(self.function, batches, [*inputs, infos])
@@ -147,7 +145,9 @@ class CallCollate(Collator):
 
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
         unnamed = all(isinstance(name, Positional) for name in chunk.columns)
-        rows = (as_tuples if unnamed else as_dicts)(chunk.columns, OutputFormat.FUNCTION)
+        rows = (as_tuples if unnamed else as_dicts)(
+            {name: column.copy() for name, column in chunk.columns.items()}, OutputFormat.FUNCTION
+        )
         batches, results = task.call_each(self.function, chunk.collated({}), [_batch_by_batch(rows, chunk)])
         results = [tuple(result) if type(result) is list else result for result in results]
         return task.on_elements(

@@ -2,7 +2,7 @@
 
 import bisect
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,16 +10,15 @@ from pipeflow import checks
 from pipeflow.columns.arrays import Dense, Ragged, array_views, dtype_of
 from pipeflow.columns.base import NUMERIC, Column, counting_within, offsets_of, spans
 from pipeflow.columns.casting import fitted
-from pipeflow.columns.chunk import Chunk, derived_ids, join
+from pipeflow.columns.chunk import START, Chunk, Position, derived_ids, join, measures_of
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Tensors
 from pipeflow.columns.stacking import lengths_along, unify
-from pipeflow.ops.batching.measure import measure_of, with_measure
-from pipeflow.plan.protocol.node import Context, Flow, Node
+from pipeflow.plan.protocol.context import Context
+from pipeflow.plan.protocol.node import Node
 from pipeflow.plan.protocol.reader import ChunkReader, remainder
 from pipeflow.plan.protocol.step import Step
 from pipeflow.plan.protocol.task import Task
-from pipeflow.runtime.scheduler import force
 
 ADDED = ("segment_ids", "position_ids")
 _ROWS_IN_POOL = 256
@@ -32,7 +31,7 @@ def _check_columns(packed: tuple[str, ...], present: Any) -> None:
 
 
 class MeasureSequences(Step):
-    label = "pack"
+    label, measures, needs_types = "pack", True, True
 
     def __init__(self, names: tuple[str, ...], longest: int | None) -> None:
         self.names, self.longest = names, longest
@@ -50,10 +49,14 @@ class MeasureSequences(Step):
             raise ValueError(
                 f"a sequence of length {lengths.max()} is over length={self.longest}; truncate it, or use split=True"
             )
-        return with_measure(chunk, lengths)
+        return chunk.measured(lengths)
 
 
 class Pack(Node):
+    class Checkpoint(NamedTuple):
+        position: Position = START
+        used: int = 0  # how much of the sequence there went into earlier rows
+
     def __init__(self, source: Node, names: tuple[str, ...], length: int, split: bool, pad_value: Any) -> None:
         _check_columns(names, source.columns)
         checks.names("columns, with the two that pack adds,", names + ADDED)
@@ -61,30 +64,32 @@ class Pack(Node):
         self.names, self.width, self.split, self.columns = names, length, split, names + ADDED
         self.fills = dict(pad_value) if isinstance(pad_value, Mapping) else dict.fromkeys(names, pad_value)
         checks.present(self.fills, names)
-        self._measure = MeasureSequences(names, None if split else length)
+        self.measure, self.flat_map = MeasureSequences(names, None if split else length), None
 
-    def stream(self, context: Context, checkpoint: Any) -> Flow:
-        position, used = checkpoint or (None, 0)
-        chunks = force(self.input_flow(context, position).owing(context.owe(self, self._measure)), context.run)
-        return Flow(self._in_order(chunks, used) if self.split else self._best_fit(ChunkReader(chunks, position)))
+    def stream(self, context: Context, checkpoint: Checkpoint) -> Iterator[Chunk]:
+        chunks = context.input().open(checkpoint.position)
+        return (
+            self._in_order(chunks, checkpoint.used)
+            if self.split
+            else self._best_fit(ChunkReader(chunks, checkpoint.position))
+        )
 
     def _in_order(self, chunks: Iterator[Chunk], used: int) -> Iterator[Chunk]:
-        """`used` is how much of the first sequence went into earlier rows."""
         rest: list[Chunk] = []
         for chunk in chunks:
             sequences = join([*rest, chunk])
-            ends = np.cumsum(measure_of(sequences))
+            ends = np.cumsum(measures_of(sequences))
             stop = used + int(max(0, ends[-1] - used)) // self.width * self.width
             if stop > used:
-                yield self._cut(sequences, used, stop).positioned((sequences.position, used))
+                yield self._cut(sequences, used, stop).positioned(self.Checkpoint(sequences.position, used))
             first = int(np.searchsorted(ends, stop, "right"))
             rest, used = [remainder(sequences, chunk, first)], stop - int(ends[first - 1] if first else 0)
-        if rest and (stop := int(measure_of(rest[0]).sum())) > used:
-            yield self._cut(rest[0], used, stop).positioned((rest[0].position, used))
+        if rest and (stop := int(measures_of(rest[0]).sum())) > used:
+            yield self._cut(rest[0], used, stop).positioned(self.Checkpoint(rest[0].position, used))
 
     def _cut(self, sequences: Chunk, start: int, stop: int) -> Chunk:
         """Rows from the tokens between `start` and `stop`, counted over all the sequences."""
-        offsets = offsets_of(measure_of(sequences))
+        offsets = offsets_of(measures_of(sequences))
         edges = np.union1d(offsets[(start < offsets) & (offsets < stop)], np.arange(start, stop, self.width))
         owners = np.searchsorted(offsets, edges, "right") - 1
         return self._rows(
@@ -93,9 +98,9 @@ class Pack(Node):
 
     def _best_fit(self, reader: ChunkReader) -> Iterator[Chunk]:
         while reader.ready():
-            checkpoint, budget = (reader.position, 0), _ROWS_IN_POOL * self.width
-            sequences = reader.take_block(budget, budget, measure_of)
-            lengths = measure_of(sequences)
+            checkpoint, budget = self.Checkpoint(reader.position), _ROWS_IN_POOL * self.width
+            sequences = reader.take(budget, budget, measures_of)
+            lengths = measures_of(sequences)
             if lengths.any():
                 owners, rows = _fit(lengths, self.width)
                 yield self._rows(sequences, owners, np.zeros_like(owners), lengths[owners], rows).positioned(checkpoint)

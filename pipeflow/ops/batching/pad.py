@@ -12,12 +12,12 @@ from pipeflow.columns.arrays import Arrays, Batches, Dense, Ragged, dtype_of
 from pipeflow.columns.base import Column, offsets_of
 from pipeflow.columns.casting import fitted
 from pipeflow.columns.cells import tensor_as_array
-from pipeflow.columns.chunk import Chunk
+from pipeflow.columns.chunk import Chunk, sizes_of
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Struct, Tensors
 from pipeflow.columns.stacking import collate, lengths_along, stack
 from pipeflow.errors import blame
-from pipeflow.ops.batching.collate import Collator, sizes_of
+from pipeflow.ops.batching.collate import Collator
 from pipeflow.ops.batching.pad_options import Padding, PadInfo, new_names, parse_pad_info
 from pipeflow.plan.protocol.placement import Place, Workers
 from pipeflow.plan.protocol.task import Task

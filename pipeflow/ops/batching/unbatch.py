@@ -3,14 +3,14 @@
 from pipeflow.columns.base import counting_within
 from pipeflow.columns.chunk import Chunk, derived_ids
 from pipeflow.columns.stacking import unstack_all
-from pipeflow.ops.rows.stepwise import Sifting
+from pipeflow.ops.rows.nodes import FilterNode
 from pipeflow.plan.protocol.node import Node
 from pipeflow.plan.protocol.step import Step
 from pipeflow.plan.protocol.task import Task
 
 
 class TakeApart(Step):
-    label = "unbatch"
+    label, resizes = "unbatch", True
 
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
         def work(part: Chunk, _: int) -> Chunk:
@@ -23,6 +23,7 @@ class TakeApart(Step):
 def unbatch(source: Node) -> Node:
     if not source.batch_first:
         raise ValueError("unbatch needs the rows along axis 0, which time_major and packed batches do not have")
-    node = Sifting("unbatch", source, TakeApart(), None)
+    node = FilterNode("unbatch", source, TakeApart())
     node.batched, node.drops_remainder = max(0, source.batched - 1), False
+    node.filtered_index, node.flat_map = False, None
     return node

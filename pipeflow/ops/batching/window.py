@@ -1,31 +1,39 @@
 """`window`."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeflow import checks
 from pipeflow.columns.arrays import Dense
 from pipeflow.columns.base import Column, OutputFormat, counting_within, offsets_of, spans
-from pipeflow.columns.build import concat
-from pipeflow.columns.chunk import Chunk, join
+from pipeflow.columns.chunk import START, Chunk, Position, join
+from pipeflow.columns.joining import concat
 from pipeflow.columns.memory import Array
+from pipeflow.columns.nulls import NullColumn
 from pipeflow.columns.objects import object_array
-from pipeflow.ops.batching.batch import ungrouped
 from pipeflow.ops.batching.collate import Stack
-from pipeflow.ops.order.scan import scan_column
+from pipeflow.ops.order.keys import key_columns, key_pass
+from pipeflow.ops.rows.kernels import Kernels
+from pipeflow.ops.sources.table import Table
+from pipeflow.plan.protocol.branches import as_rows
+from pipeflow.plan.protocol.context import Context, Purpose, RandomAccess
+from pipeflow.plan.protocol.graph import inputs_first
 from pipeflow.plan.protocol.memo import Memo
-from pipeflow.plan.protocol.node import Context, Flow, Node, RandomAccess
+from pipeflow.plan.protocol.node import Node
 from pipeflow.plan.protocol.reader import remainder
-from pipeflow.plan.rewrites import divide
-from pipeflow.runtime.scheduler import force
+from pipeflow.plan.protocol.request import Request
 
 _BYTES_AT_ONCE = 2**22
 
 
 class Window(Node):
-    step: Stack
+    groups = True
+
+    class Checkpoint(NamedTuple):
+        position: Position = START  # of the first row of a window
+        delivered: int = 0  # 1 if that window has gone out
 
     def __init__(self, source: Node, size: int, step: int, by: str | None) -> None:
         checks.present(by and [by], source.columns)
@@ -35,59 +43,70 @@ class Window(Node):
         self.rows_each *= size
         self.step, self._memo = Stack("window"), Memo()
 
+    def uses_index(self, request: Request) -> bool:
+        """By index, a row is made anew for each window that holds it. That is only cheap if it is merely read."""
+        if not self.indexed or self.stride >= self.size or request.numbers_only or self.reshuffled:
+            return self.indexed
+        earlier = inputs_first(self.input, lambda node: () if isinstance(node, Table) else node.inputs)
+        return not any(node.step and (node.step.calls_user or isinstance(node.step, Kernels)) for node in earlier)
+
     def _windows_in(self, rows: Any) -> Any:
         return np.maximum(0, (rows - self.size) // self.stride + 1)
 
-    def _group_starts(self, context: Context, rows: int) -> Array:
-        """Of an indexed input, with the end as the last entry."""
+    def _group_starts(self, context: Context, rows: int) -> Array | None:
+        """Of an indexed input, with the end as the last entry. None if `len` would have to call a user's function."""
         if self.by is None:
             return np.array([0, rows])
-
-        def scan() -> Array:
-            columns = list(scan_column(self.input, context, self.by or ""))
-            return _changes(concat(columns)) if columns else np.zeros(2, np.int64)
-
         if self.input.reshuffled:
             raise ValueError("window(by=...) needs each group's rows together; shuffle after it, not before")
-        return self._memo.get(rows, scan)
+        if rows not in self._memo.values:
+            with key_pass(context, self.input, self.by) as side:
+                if context.purpose >= Purpose.LEN and side.calls_user():
+                    return None
+                self._memo.get(rows, lambda: _changes(concat([NullColumn(0), *key_columns(side, self.by or "")])))
+        starts: Array = self._memo.values[rows]
+        return starts
 
     def at_hand(self) -> bool:
         return self.by is None or bool(self._memo.values)
 
     def length(self, context: Context) -> int | None:
-        rows = self.input_length(context)
-        if rows is None or (self.by and not self.indexed):
-            return None
-        if self.by and context.run.passive and rows not in self._memo.values and self._needs_user_code(context):
-            return None
-        return int(self._windows_in(np.diff(self._group_starts(context, rows))).sum())
+        rows = None if self.by and not self.indexed else context.input().length()
+        starts = None if rows is None else self._group_starts(context, rows)
+        return None if starts is None else int(self._windows_in(np.diff(starts)).sum())
 
-    def _needs_user_code(self, context: Context) -> bool:
-        return any(debt.step.calls_user for debt in divide(self.input_access(context).owed, [self.by or ""])[0])
-
-    def access(self, context: Context) -> RandomAccess:
-        source = self.input_access(context)
-        wrap, owed = ungrouped(source.owed, context, self)
-        starts = self._group_starts(context, source.size)
+    def _first_rows(self, context: Context, rows: int) -> tuple[int, Callable[[Array], Array]]:
+        """The number of windows, and a function from their numbers to their first rows."""
+        starts = self._group_starts(context, rows)
+        assert starts is not None
         firsts = offsets_of(self._windows_in(np.diff(starts)))
 
-        def at(numbers: Array, salt: int) -> Chunk:
+        def first_rows(numbers: Array) -> Array:
             groups = np.searchsorted(firsts, numbers, "right") - 1
+            return np.asarray(starts[groups] + (numbers - firsts[groups]) * self.stride)
+
+        return int(firsts[-1]), first_rows
+
+    def access(self, context: Context) -> RandomAccess:
+        source = context.input().access()
+        count, first_rows = self._first_rows(context, source.size)
+
+        def at(numbers: Array, salt: int) -> Chunk:
             sizes = np.full(len(numbers), self.size)
-            rows = spans(starts[groups] + (numbers - firsts[groups]) * self.stride, sizes)
-            return wrap(source.at(rows, salt)).grouped(sizes)
+            return as_rows(source.at(spans(first_rows(numbers), sizes), salt)).grouped(sizes)
 
-        return RandomAccess(int(firsts[-1]), at, (*owed, context.owe(self, self.step)))
+        return RandomAccess(count, at)
 
-    def stream(self, context: Context, checkpoint: Any) -> Flow:
-        position, delivered = checkpoint or (None, 0)
-        chunks = force(self.input_flow(context, position), context.run)
-        return Flow(self._slide(chunks, delivered), (context.owe(self, self.step),))
+    def open(self, context: Context, position: Position) -> Iterator[Chunk]:
+        if self.indexed and not context.request.by_index and position.checkpoint is None and position.offset:
+            first_rows = self._first_rows(context, context.input().length() or 0)[1]
+            position = Position(self.Checkpoint(Position(None, int(first_rows(np.array(position.offset))))))
+        return super().open(context, position)
 
-    def _slide(self, chunks: Iterator[Chunk], delivered: int) -> Iterator[Chunk]:
-        """The rows kept back start at a window. `delivered` is 1 if that window has gone out."""
+    def stream(self, context: Context, checkpoint: Checkpoint) -> Iterator[Chunk]:
         rest: list[Chunk] = []
-        for chunk in chunks:
+        delivered = checkpoint.delivered
+        for chunk in context.input().open(checkpoint.position):
             checks.present(self.by and [self.by], chunk.columns)
             rows = join([*rest, chunk])
             groups = _changes(rows.columns[self.by]) if self.by else np.array([0, len(rows)])
@@ -97,7 +116,7 @@ class Window(Node):
             for first in range(delivered, len(starts), most):
                 sizes = np.full(len(starts[first : first + most]), self.size)
                 windows = rows.take(spans(starts[first : first + most], sizes)).grouped(sizes)
-                yield windows.positioned((rows.position, delivered), first - delivered)
+                yield windows.positioned(self.Checkpoint(rows.position, delivered), first - delivered)
             rest = [remainder(rows, chunk, int(starts[-1] if counts[-1] else groups[-2]))]
             delivered = 1 if counts[-1] else delivered * (len(counts) == 1)
 

@@ -1,41 +1,48 @@
 """`repeat`."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from pipeflow.columns.chunk import START, Chunk, join
+from pipeflow.columns.chunk import START, Chunk, Position, join
 from pipeflow.columns.memory import Array
-from pipeflow.plan.protocol.node import Context, Flow, Node, Pushdown, RandomAccess
+from pipeflow.plan.protocol.context import Context, RandomAccess
+from pipeflow.plan.protocol.node import Node
+from pipeflow.plan.protocol.request import Request
+from pipeflow.plan.protocol.step import NO_COLUMNS
 from pipeflow.randomness.keys import combine
 
 
 class Repeat(Node):
     """Each repetition has a salt of its own, and so its own order and draws."""
 
-    count_follows = True
+    reads, count_follows = NO_COLUMNS, True
+
+    class Checkpoint(NamedTuple):
+        turn: int = 0
+        position: Position = START
 
     def __init__(self, source: Node, count: int | None) -> None:
         super().__init__("repeat", source, count=count)
-        self.count, self.repeat_count = count, -1 if count is None else count
+        self.count = count
         self.endless |= count is None
-        self.indexed = source.indexed and count is not None
+        if count is not None:
+            self.indexed, self.filtered_index = source.indexed, source.filtered_index
 
-    def demand(self, context: Context) -> Pushdown:
-        return Pushdown(context.hints.columns)
+    def ask(self, request: Request) -> Request:
+        return super().ask(request)._replace(endless=request.endless or self.count is None, rearranged=True)
 
     def length(self, context: Context) -> int | None:
-        size = None if self.count is None else self.input_length(context)
+        size = None if self.count is None else context.input().length()
         return None if size is None or self.count is None else size * self.count
 
     def surely_endless(self, context: Context) -> bool:
-        return (self.count is None and bool(self.input_length(context))) or super().surely_endless(context)
+        return (self.count is None and bool(context.input().length())) or super().surely_endless(context)
 
     def access(self, context: Context) -> RandomAccess:
-        size, once, owed = self.input_access(context)
+        size, once = context.input().access()
 
         def at(numbers: Array, salt: int) -> Chunk:
             order = np.argsort(numbers // size, kind="stable")
@@ -44,21 +51,15 @@ class Repeat(Node):
             parts = [once(rows[start:stop], combine(salt, turns[start])) for start, stop in itertools.pairwise(cuts)]
             return parts[0] if len(parts) == 1 else join(parts).take(np.argsort(order))
 
-        return RandomAccess(size * (self.count or 0), at, owed)
+        return RandomAccess(size * (self.count or 0), at)
 
-    def stream(self, context: Context, checkpoint: Any) -> Flow:
-        turn, position = checkpoint or (0, None)
-        context = dataclasses.replace(context, endless=context.endless or self.count is None)
-        flow = self.input_flow(context.salted(turn), position)
-        return Flow(self._chunks(context, flow.chunks, turn, resumed=position is not None), flow.owed)
-
-    def _chunks(self, context: Context, chunks: Iterator[Chunk], turn: int, resumed: bool) -> Iterator[Chunk]:
-        while True:
-            empty = not resumed
-            for chunk in chunks:
+    def stream(self, context: Context, checkpoint: Checkpoint) -> Iterator[Chunk]:
+        turn, position = checkpoint
+        while turn != self.count:
+            empty = position == START
+            for chunk in context.input(salt=turn).open(position):
                 empty = False
-                yield chunk.positioned((turn, chunk.position))
-            turn, resumed = turn + 1, False
-            if turn == self.count or (empty and self.count is None):
+                yield chunk.positioned(self.Checkpoint(turn, chunk.position))
+            if empty and self.count is None:
                 return
-            chunks = self.input_flow(context.salted(turn), START).chunks
+            turn, position = turn + 1, START

@@ -8,36 +8,42 @@ import numpy as np
 
 from pipeflow.columns.chunk import KEY, Chunk
 from pipeflow.columns.memory import Array
-from pipeflow.ops.rows.stepwise import name_of
-from pipeflow.plan.protocol.node import Context, Flow, Node, Pushdown, RandomAccess
+from pipeflow.ops.rows.nodes import name_of
+from pipeflow.plan.protocol.context import Context, Purpose, RandomAccess
+from pipeflow.plan.protocol.node import Node
+from pipeflow.plan.protocol.request import Request
+from pipeflow.plan.protocol.step import NO_COLUMNS, Columns
 from pipeflow.randomness.keys import scramble
 
 _MOST_AT_ONCE = 4096
 
+Picker = Callable[[Array, int], Array]  # from element numbers and a salt to the input's element numbers
+
 
 class Picking(Node):
-    """Element i is the input's element `pick(i)`. Subclasses define `count` and `picker`."""
+    """Each element is one of the input's. Subclasses define `count` and `picker`, and `stream` if they take one."""
 
-    indexed = count_follows = True
+    reads: Columns = NO_COLUMNS
+    count_follows = True
+
+    def __init__(self, name: str, source: Node, **arguments: Any) -> None:
+        super().__init__(name, source, **arguments)
+        self.indexed = source.indexed
 
     def count(self, size: int) -> int:
         return size
 
-    def picker(self, context: Context, size: int) -> Callable[[Array, int], Array]:
-        """A function from (element numbers, salt) to the input's."""
+    def picker(self, context: Context, size: int) -> Picker:
         raise NotImplementedError
 
-    def demand(self, context: Context) -> Pushdown:
-        return Pushdown(context.hints.columns)
-
     def length(self, context: Context) -> int | None:
-        size = self.input_length(context)
+        size = context.input().length()
         return None if size is None else self.count(size)
 
     def access(self, context: Context) -> RandomAccess:
-        size, at, owed = self.input_access(context)
+        size, at = context.input().access()
         pick = self.picker(context, size)
-        return RandomAccess(self.count(size), lambda numbers, salt: at(pick(numbers, salt), salt), owed)
+        return RandomAccess(self.count(size), lambda numbers, salt: at(pick(numbers, salt), salt))
 
 
 def row_numbers(indices: Any, size: int | None, what: str) -> Array:
@@ -52,7 +58,7 @@ def row_numbers(indices: Any, size: int | None, what: str) -> Array:
 
 
 def _drawn(chunk: Chunk, occurrences: Array) -> Chunk:
-    """A row that is drawn twice gets new random draws. The source owes only its read, so its keys are still unused."""
+    """A row that is drawn twice gets new random draws. No step has run yet, so its key is still unused."""
     chunk.ids[:, KEY] = scramble(chunk.ids[:, KEY], occurrences)
     return chunk
 
@@ -68,8 +74,8 @@ class Sample(Picking):
     def count(self, size: int) -> int:
         return int(self.sampler.count(size))
 
-    def picker(self, context: Context, size: int) -> Callable[[Array, int], Array]:
-        return lambda numbers, salt: self.sampler.pick(numbers, size, context.seed_for(self, salt))
+    def picker(self, context: Context, size: int) -> Picker:
+        return lambda numbers, salt: self.sampler.pick(numbers, size, context.seed(salt))
 
     def access(self, context: Context) -> RandomAccess:
         access = super().access(context)
@@ -79,6 +85,8 @@ class Sample(Picking):
 class UserSample(Node):
     """With any iterable of row numbers or, if `batches`, of lists of them. It may be endless, so it is read lazily."""
 
+    reads = NO_COLUMNS
+
     def __init__(self, source: Node, sampler: Iterable[Any], batches: bool = False) -> None:
         self.what = "batch_sampler" if batches else "sampler"
         super().__init__("sample", source, **{self.what: name_of(sampler)})
@@ -87,8 +95,8 @@ class UserSample(Node):
         self.sharded = hasattr(getattr(sampler, "sampler", sampler), "num_replicas")
         self._one_shot_used = False
 
-    def demand(self, context: Context) -> Pushdown:
-        return Pushdown(context.hints.columns)
+    def ask(self, request: Request) -> Request:
+        return super().ask(request)._replace(by_index=True)
 
     def length(self, context: Context) -> int | None:
         try:
@@ -99,11 +107,8 @@ class UserSample(Node):
     def needs_steady_tasks(self) -> bool:
         return True
 
-    def stream(self, context: Context, checkpoint: Any) -> Flow:
-        access = self.input_access(context)
-        return Flow(self._chunks(context, access), access.owed)
-
-    def _chunks(self, context: Context, access: RandomAccess) -> Iterator[Chunk]:
+    def stream(self, context: Context, checkpoint: Any) -> Iterator[Chunk]:
+        access = context.input().access()
         draws, elements, rows, size = self._start(context, access.size), 0, 0, 1 if self.batches else 64
         while block := list(itertools.islice(draws, size)):
             sizes = np.array([len(batch) for batch in block]) if self.batches else None
@@ -118,7 +123,7 @@ class UserSample(Node):
 
     def _start(self, context: Context, size: int) -> Iterator[Any]:
         if isinstance(self.sampler, Iterator):
-            if context.run.looking:
+            if context.purpose is not Purpose.PASS:
                 self.sampler, draws = itertools.tee(self.sampler)
                 return draws
             if self._one_shot_used:
@@ -128,5 +133,5 @@ class UserSample(Node):
             self.sampler.dataset_size = size
         for sampler in (self.sampler, getattr(self.sampler, "sampler", None)):
             if hasattr(sampler, "set_epoch"):
-                sampler.set_epoch(context.run.epoch)  # type: ignore[union-attr]
+                sampler.set_epoch(context.epoch)  # type: ignore[union-attr]
         return iter(self.sampler)

@@ -1,7 +1,7 @@
 """`split`."""
 
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,14 @@ from pipeflow import checks
 from pipeflow.columns.base import OutputFormat, counting_within, offsets_of
 from pipeflow.columns.chunk import PART, PLACE, ROW, Chunk
 from pipeflow.columns.memory import Array
-from pipeflow.ops.order.sample import Picking
-from pipeflow.ops.order.scan import scan_column
-from pipeflow.ops.rows.stepwise import Sifting
+from pipeflow.ops.order.keys import key_columns, key_pass
+from pipeflow.ops.order.sample import Picker, Picking
+from pipeflow.ops.rows.nodes import FilterNode
+from pipeflow.plan.protocol.context import Context
 from pipeflow.plan.protocol.memo import Memo
-from pipeflow.plan.protocol.node import Context, Node, Pushdown, length_at_hand
-from pipeflow.plan.protocol.step import Step
+from pipeflow.plan.protocol.node import Node
+from pipeflow.plan.protocol.request import Request
+from pipeflow.plan.protocol.step import NO_COLUMNS, Step
 from pipeflow.plan.protocol.task import Task
 from pipeflow.randomness.keys import combine, scramble, uniform
 from pipeflow.randomness.permutation import permute, shuffled
@@ -58,10 +60,7 @@ class Part(Picking):
         edges = self.sizes.edges(size)
         return edges[self.part + 1] - edges[self.part]
 
-    def demand(self, context: Context) -> Pushdown:
-        return Pushdown() if self.stratify else super().demand(context)
-
-    def picker(self, context: Context, size: int) -> Callable[[Array, int], Array]:
+    def picker(self, context: Context, size: int) -> Picker:
         first, seed = self.sizes.edges(size)[self.part], self.seed
         if self.stratify:
             order = self.memo.get(size, lambda: self._stratified(context, size))
@@ -71,28 +70,27 @@ class Part(Picking):
     def _stratified(self, context: Context, size: int) -> Array:
         """An order in which any run of rows holds every class in about its overall proportion."""
         classes: dict[Any, int] = {}
-        labels = np.empty(size, np.int64)
-        done = 0
-        for column in scan_column(self.input, context, self.stratify or ""):
-            cells = [repr(cell) for cell in column.cells(OutputFormat.PYTHON)]
-            labels[done : done + len(cells)] = [classes.setdefault(cell, len(classes)) for cell in cells]
-            done += len(cells)
+        with key_pass(context, self.input, self.stratify or "") as side:
+            columns = key_columns(side, self.stratify or "")
+            cells = (repr(cell) for column in columns for cell in column.each(OutputFormat.PYTHON))
+            labels = np.fromiter((classes.setdefault(cell, len(classes)) for cell in cells), np.int64)
         rows = np.arange(size) if self.seed is None else shuffled(size, self.seed)
         rows = rows[np.argsort(labels[rows], kind="stable")]
         counts = np.bincount(labels)
         rank = counting_within(counts)
-        spread: Array = rows[np.argsort((rank + 0.5) / np.repeat(counts, counts), kind="stable")]
+        order: Array = rows[np.argsort((rank + 0.5) / np.repeat(counts, counts), kind="stable")]
         edges = self.sizes.edges(size)
-        for part in np.split(spread, edges[1:-1]):
+        for part in np.split(order, edges[1:-1]):
             part[:] = np.sort(part) if self.seed is None else part[shuffled(len(part), self.seed)]
-        return spread
+        return order
 
 
-class Sift(Step):
+class KeepPart(Step):
     """Decides by where a row came from, so the copies of a repeated row all go to one part."""
 
     label = "split"
-    writes = touches = frozenset()
+    reads = writes = NO_COLUMNS
+    resizes = True
 
     def __init__(self, low: float, high: float, seed: int) -> None:
         self.low, self.high, self.seed = low, high, seed
@@ -104,19 +102,26 @@ class Sift(Step):
         return chunk.take(np.flatnonzero((self.low <= chance) & (chance < self.high)))
 
 
-def split(source: Node, sizes: Sizes, seed: int | None, stratify: str | None) -> list[Node]:
-    """With no seed, the rows keep their order."""
+def _refuse_reshuffled(source: Node) -> None:
     if source.reshuffled:
         raise ValueError(
             "split after a step that reshuffles would put other rows in the parts in each epoch; split first, "
             "then shuffle the parts"
         )
+
+
+class StreamPart(FilterNode):
+    def ask(self, request: Request) -> Request:
+        return super().ask(request).checking(_refuse_reshuffled)
+
+
+def split(source: Node, sizes: Sizes, seed: int | None, stratify: str | None) -> list[Node]:
+    """With no seed, the rows keep their order."""
+    _refuse_reshuffled(source)
     checks.present(stratify and [stratify], source.columns)
     parts = range(len(sizes.values))
     if source.indexed:
         memo = Memo()
-        if (rows := length_at_hand(source)) is not None:
-            sizes.edges(rows)
         return [Part(source, sizes, part, seed, stratify, memo) for part in parts]
     if sizes.counts or seed is None or stratify:
         raise ValueError(
@@ -124,5 +129,5 @@ def split(source: Node, sizes: Sizes, seed: int | None, stratify: str | None) ->
             "stratify, make it indexed with streaming=False or cache()"
         )
     edges = sizes.fractions().tolist()
-    steps = [Sift(edges[part], edges[part + 1], combine(seed, _SALT)) for part in parts]
-    return [Sifting("split", source, steps[part], (), sizes=sizes.values, part=part, seed=seed) for part in parts]
+    steps = [KeepPart(edges[part], edges[part + 1], combine(seed, _SALT)) for part in parts]
+    return [StreamPart("split", source, steps[part], sizes=sizes.values, part=part, seed=seed) for part in parts]

@@ -64,7 +64,7 @@ class Agreement:
 
 @functools.lru_cache(maxsize=1)
 def _own_group(world: Any) -> Any:
-    """Apart from the model's group, so that these messages never fall between its collectives."""
+    """A group other than the model's, so that these messages never fall between its collectives."""
     return distributed().new_group(backend="gloo")
 
 
@@ -72,7 +72,7 @@ def until_any_rank_ends(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
     """Every rank goes on by as many elements as the one with the fewest at hand."""
     import torch
 
-    group, reader = distributed(), ChunkReader(chunks, None)
+    group, reader = distributed(), ChunkReader(chunks)
     while True:
         ready = torch.tensor([reader.ready()], device="cpu")
         group.all_reduce(ready, group.ReduceOp.MIN, _own_group(group.group.WORLD))

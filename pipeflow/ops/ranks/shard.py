@@ -1,19 +1,32 @@
 """`shard`."""
 
+import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeflow import checks
-from pipeflow.columns.chunk import START, Chunk, Position
+from pipeflow.columns.chunk import Chunk, Position
 from pipeflow.ops.order.prefetch import Prefetch
 from pipeflow.ops.ranks import group as ranks
-from pipeflow.ops.ranks.tail import OTHER_CHOICES, in_rounds, spread
-from pipeflow.plan.protocol.node import Context, Flow, Graph, Node, Pushdown, RandomAccess, drop, grouped
-from pipeflow.runtime.scheduler import force
+from pipeflow.ops.ranks.tail import OTHER_CHOICES, UNEQUAL_STEPS, in_rounds, split_tail
+from pipeflow.plan.protocol.context import Context, RandomAccess
+from pipeflow.plan.protocol.graph import Graph
+from pipeflow.plan.protocol.node import Node
+from pipeflow.plan.protocol.reader import drop
+from pipeflow.plan.protocol.request import Request
+from pipeflow.plan.protocol.step import NO_COLUMNS
 
 LENIENT = "spread, else keep"  # what a source's num_shards means
+
+
+class _Dealt(NamedTuple):
+    """The checkpoint of a shard that deals elements."""
+
+    kind: str = "input"  # or "tail", among the last batches after they were split
+    inner: Any = None  # the input's checkpoint, or the position where the tail begins
+    ranks: int = 0  # how many the tail was split for
 
 
 class Shard(Node):
@@ -23,7 +36,7 @@ class Shard(Node):
     of ranks. The exception is the split tail, whose checkpoint records how many ranks it was split for.
     """
 
-    sharded = count_follows = True
+    reads, count_follows = NO_COLUMNS, True
 
     def __init__(self, source: Node, size: int | None, rank: int | None, uneven: str, implied: bool = False) -> None:
         """An `implied` shard is one that the user did not write, and that changes nothing on a single rank."""
@@ -32,100 +45,127 @@ class Shard(Node):
         self.given = None if size is None else checks.shard_of(size, rank)
         size, rank = self.given or (None, None)
         super().__init__("shard", source, num_shards=size, shard_id=rank, uneven=uneven)
-        self.uneven, self.indexed, self.implied = uneven, source.indexed, implied
+        self.uneven, self.spreads = uneven, uneven in ("spread", LENIENT)
+        self.indexed, self.sharded = source.indexed, source.sharded or not implied
+        self.numbered &= not (self.spreads and (self.batched or self.flat_map))
 
     def identity(self) -> Any:
         return self.uneven
 
-    def needs_common_seed(self) -> bool:
-        return not self.implied or ranks.size_and_rank()[0] > 1
-
-    def size_and_rank(self, context: Context) -> tuple[int, int]:
-        size, rank = self.given or context.run.once(ranks.size_and_rank, ranks.size_and_rank)
-        return size, rank if context.as_rank is None else context.as_rank % size
-
-    def later_nodes(self, graph: Graph) -> list[Node]:
-        later: list[Node] = []
-        for node in graph.order:
-            if any(earlier is self or earlier in later for earlier in node.inputs):
-                later.append(node)
-        return later
+    def size_and_rank(self, as_rank: int | None = None) -> tuple[int, int]:
+        size, rank = self.given or ranks.size_and_rank()
+        return size, rank if as_rank is None else as_rank % size
 
     def is_last(self, graph: Graph) -> bool:
-        return all(node.one_to_one for node in self.later_nodes(graph))
+        return all(node.one_to_one for node in graph.after(self))
 
-    def deals_fragments(self, context: Context) -> bool:
-        size, graph = self.size_and_rank(context)[0], context.run.graph
-        if size == 1 or self.batched or self.input.fragments() < size:
+    def _count_follows_to_the_end(self, graph: Graph) -> bool:
+        return all(node.count_follows for node in graph.after(self))
+
+    def deals_fragments(self, graph: Graph) -> bool:
+        size, stream = self.size_and_rank()[0], self.input.file_stream
+        if size == 1 or self.batched or stream is None or len(stream.fragments()) < size:
             return False
         if self.uneven == "drop":  # dealing rows lets ranks end together without talking
             return ranks.distributed() is not None
         return self.uneven != "spread" or not self.is_last(graph)
 
-    def needs_agreement(self, context: Context) -> bool:
+    def needs_agreement(self, graph: Graph) -> bool:
         """Whether ranks can only learn from each other when the shortest ends."""
-        graph = context.run.graph
-        if self.uneven != "drop" or graph.root.endless or self.size_and_rank(context)[0] == 1:
+        if self.uneven != "drop" or graph.root.endless or self.size_and_rank()[0] == 1:
             return False
-        return self.deals_fragments(context) or not all(node.count_follows for node in self.later_nodes(graph))
+        return self.deals_fragments(graph) or not self._count_follows_to_the_end(graph)
 
-    def _ending(self) -> str:
+    def _may_get_ready_batches(self, graph: Graph) -> bool:
+        """Whether batches that `flat_map` makes would be the elements of the whole chain."""
+        ready = self.flat_map is not None and graph.rules.spreads_ready_batches
+        return ready and all(node.flat_map is self.flat_map for node in graph.after(self))
+
+    def _deals_batches(self, graph: Graph) -> bool:
+        return bool(self.batched) or (self._may_get_ready_batches(graph) and self.flat_map.made_batches)
+
+    def _ending(self, graph: Graph) -> str:
         """What becomes of a last round that is short."""
-        if self.uneven in ("spread", LENIENT) and self.batched:
+        if self.spreads and self._deals_batches(graph):
             return "drop" if self.drops_remainder else "spread"
         return "drop" if self.uneven == "drop" else "keep"
 
-    def demand(self, context: Context) -> Pushdown:
-        if not self.deals_fragments(context):
-            return Pushdown(context.hints.columns)
-        return context.hints._replace(share=(*self.size_and_rank(context), self.uneven in ("spread", LENIENT)))
+    def uses_index(self, request: Request) -> bool:
+        return self.indexed and not self.is_last(request.graph)
+
+    def ask(self, request: Request) -> Request:
+        if self.deals_fragments(request.graph):
+            return request.passed_on(shard=self, recounted=False)
+        batches = (self.batched and not self.drops_remainder) or self._may_get_ready_batches(request.graph)
+        return super().ask(request)._replace(rearranged=True, needs_batches=self.spreads and bool(batches))
 
     def _count(self, elements: int, context: Context) -> int:
-        size, rank = self.size_and_rank(context)
-        return (elements + {"drop": 0, "spread": size - 1, "keep": size - 1 - rank}[self._ending()]) // size
+        size, rank = self.size_and_rank(context.as_rank)
+        return (
+            elements + {"drop": 0, "spread": size - 1, "keep": size - 1 - rank}[self._ending(context.request.graph)]
+        ) // size
 
     def length(self, context: Context) -> int | None:
-        elements = self.input_length(context)
-        if elements is None or self.needs_agreement(context):
+        graph, elements = context.request.graph, context.input().length()
+        if elements is None or self.needs_agreement(graph):
             return None
-        return elements if self.deals_fragments(context) else self._count(elements, context)
+        return elements if self.deals_fragments(graph) else self._count(elements, context)
+
+    def _promises_equal_steps(self, request: Request) -> bool:
+        asked = (self.spreads and request.equal_steps) or (
+            self.uneven == "spread" and self._deals_batches(request.graph)
+        )
+        return asked and self.size_and_rank()[0] > 1 and not request.endless and not self.endless
+
+    def _check_later_steps(self, request: Request) -> None:
+        if self._promises_equal_steps(request) and not self._count_follows_to_the_end(request.graph):
+            raise ValueError(f"a step after shard drops or adds batches; shard after it, or {OTHER_CHOICES}")
 
     def access(self, context: Context) -> RandomAccess:
-        (size, rank), (elements, at, owed) = self.size_and_rank(context), self.input_access(context)
-        return RandomAccess(self._count(elements, context), lambda numbers, salt: at(numbers * size + rank, salt), owed)
+        (size, rank), (elements, at) = self.size_and_rank(context.as_rank), context.input().access()
+        self._check_later_steps(context.request)
+        if elements % size and self._ending(context.request.graph) == "spread":
+            raise ValueError(
+                f"cached batches can be split only by a shard that comes last; move it, or {OTHER_CHOICES}"
+            )
+        return RandomAccess(self._count(elements, context), lambda numbers, salt: at(numbers * size + rank, salt))
 
-    def open(self, context: Context, position: Position = START) -> Flow:
-        graph, (size, rank) = context.run.graph, self.size_and_rank(context)
-        if self.deals_fragments(context):
-            return self.input_flow(context, position)
-        if self.indexed and not self.is_last(graph):
+    def open(self, context: Context, position: Position) -> Iterator[Chunk]:
+        if context.request.by_index:
             return super().open(context, position)
-        promises_equal_steps = self.uneven == "spread" and self.batched and size > 1 and not context.endless
-        if promises_equal_steps and not all(node.count_follows for node in self.later_nodes(graph)):
-            raise ValueError(f"a step after shard drops or adds batches; shard after it, or {OTHER_CHOICES}")
-        flow = self._reopen(context, position)
-        chunks = _dealt(self._rounds(flow, size), size, rank)
-        return Flow(context.run.meter.timed(context.id_of(self), context.run.owning(chunks)), flow.owed)
+        self._check_later_steps(context.request)
+        if not self.deals_fragments(context.request.graph):
+            size, rank = self.size_and_rank()
+            return _dealt(self._rounds(context, self._undelivered(context, position), size), size, rank)
+        if self._promises_equal_steps(context.request) and context.length() is None:
+            raise ValueError(f"ranks get files of unknown lengths, so {UNEQUAL_STEPS}")
+        return context.input().open(position)
 
-    def _reopen(self, context: Context, position: Position) -> Flow:
-        """The batches that no rank has delivered. Their anchors are tagged, to tell the input's from the tail's."""
-        checkpoint: Any = position[0] or ("input", None)
-        (kind, *details), skip = checkpoint, position[1]
+    def _undelivered(self, context: Context, position: Position) -> Iterator[Chunk]:
+        """The elements that no rank has delivered."""
+        kind, inner, size = _Dealt(*position.checkpoint or ())
         if kind == "tail":
-            flow = self._reopen(context, details[0])
-            return Flow(drop(self._rounds(flow, details[1]), skip), flow.owed)
-        flow = self.input_flow(context, (details[0], skip))
-        if self._ending() == "spread" and not grouped(flow.owed):
-            flow = Flow(force(flow, context.run))
-        return Flow(map(_tagged, flow.chunks), flow.owed)
+            return drop(self._rounds(context, self._undelivered(context, Position(*inner)), size), position.offset)
+        return map(_tagged, context.input().open(position._replace(checkpoint=inner)))
 
-    def _rounds(self, flow: Flow, size: int) -> Iterator[Chunk]:
-        rounds, ending = in_rounds(flow.chunks, size), self._ending()
-        if ending != "spread" or size == 1 or self.endless:
-            return (chunk for chunk in rounds if ending != "drop" or len(chunk) >= size)
-        splittable = self.batch_first or grouped(flow.owed)
-        evened = spread(rounds, size, size - 1, lambda batches: _missing(batches, size, splittable))
-        return (chunk.positioned(("tail", chunk.position, size)) if tail else chunk for chunk, tail in evened)
+    def _rounds(self, context: Context, chunks: Iterator[Chunk], size: int) -> Iterator[Chunk]:
+        rounds = in_rounds(chunks, size)
+        if (first := next(rounds, None)) is None:
+            return
+        self._check_later_steps(context.request)  # only now is it known whether `flat_map` makes batches
+        splittable, ending = self.batch_first or first.bounds is not None, self._ending(context.request.graph)
+        rounds = itertools.chain([first], rounds)
+        del first
+        if ending == "spread" and size > 1 and not self.endless:
+            for chunk, is_tail in split_tail(rounds, size, size - 1, lambda count: _missing(count, size, splittable)):
+                yield chunk.positioned(_Dealt("tail", chunk.position, size)) if is_tail else chunk
+        else:
+            yield from (chunk for chunk in rounds if len(chunk) >= size or self._keeps_short_round(context, ending))
+
+    def _keeps_short_round(self, context: Context, ending: str) -> bool:
+        if ending == "keep" and self._promises_equal_steps(context.request) and context.length() is None:
+            raise ValueError(f"the elements do not divide evenly among the ranks, so {UNEQUAL_STEPS}")
+        return ending != "drop"
 
 
 def _missing(batches: int, size: int, splittable: bool) -> int:
@@ -135,14 +175,14 @@ def _missing(batches: int, size: int, splittable: bool) -> int:
 
 
 def _tagged(chunk: Chunk) -> Chunk:
-    return chunk.positioned(("input", chunk.position[0]), chunk.position[1], chunk.stride)
+    return chunk.at(chunk.position._replace(checkpoint=_Dealt("input", chunk.position.checkpoint)), chunk.stride)
 
 
 def _dealt(rounds: Iterator[Chunk], size: int, rank: int) -> Iterator[Chunk]:
     for chunk in rounds:
         if rank < len(chunk):
             own = chunk if size == 1 else chunk.take(np.arange(rank, len(chunk), size))
-            yield own.positioned(*own.position, chunk.stride * size)
+            yield own.at(own.position, chunk.stride * size)
 
 
 def shard(source: Node, size: Any, rank: Any, uneven: str, implied: bool = False) -> Node:

@@ -42,23 +42,28 @@ class ColumnMapping:
     first: bool = True
     last: bool = True
 
-    def touched(self) -> frozenset[str] | None:
+    def written(self) -> frozenset[str] | None:
         return None if self.inputs is None else frozenset((*self.inputs, *(self.outputs or ())))
 
-    def _input_names(self, columns: Mapping[str, Column]) -> tuple[str, ...]:
+    def names_after(self, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        """For `per_batch_map`, which gets all columns by default."""
+        checks.present(self.inputs, names)
+        return names and replaced_names(names, self.inputs or names, self.outputs or self.inputs or names)
+
+    def input_names(self, columns: Mapping[str, Column]) -> tuple[str, ...]:
         checks.present(self.inputs, columns)
         return self.inputs or (next(iter(columns)),)
 
     def output_names(self, columns: Mapping[str, Column]) -> tuple[str, ...] | None:
         """None if any number of results will do."""
-        return self.outputs or self._input_names(columns) if self.last else None
+        return self.outputs or self.input_names(columns) if self.last else None
 
     def read(self, columns: Mapping[str, Column]) -> list[Column]:
-        inputs = [columns[name] for name in self._input_names(columns)]
+        inputs = [columns[name] for name in self.input_names(columns)]
         return inputs[0].children if not self.first and isinstance(inputs[0], Struct) else inputs
 
     def write(self, columns: Mapping[str, Column], results: list[Column]) -> dict[str, Column]:
-        inputs, outputs = self._input_names(columns), self.output_names(columns)
+        inputs, outputs = self.input_names(columns), self.output_names(columns)
         if outputs is None:
             carried = Struct(Layout(tuple, tuple(range(len(results)))), results)
             return {**columns, **dict.fromkeys(inputs, NullColumn(len(carried))), inputs[0]: carried}

@@ -9,42 +9,40 @@ import numpy as np
 from pipeflow import checks
 from pipeflow.columns.base import Column, OutputFormat
 from pipeflow.columns.chunk import Chunk
-from pipeflow.ops.rows.stepwise import Sifting, name_of
-from pipeflow.ops.rows.user_step import UserStep, rows_returned
+from pipeflow.ops.rows.nodes import FilterNode, name_of
+from pipeflow.ops.rows.user_step import CallOptions, UserStep
 from pipeflow.plan.protocol.node import Node
-from pipeflow.plan.protocol.placement import Workers
+from pipeflow.plan.protocol.step import NO_COLUMNS, column_set
 
 
 class Keep(UserStep):
-    writes = frozenset()
+    writes = NO_COLUMNS
 
-    def __init__(self, inputs: tuple[str, ...] | None, *call: Any) -> None:
-        super().__init__(*call)
-        self.inputs = inputs
+    def __init__(self, inputs: tuple[str, ...] | None, predicate: Any, options: CallOptions) -> None:
+        super().__init__(f"filter({name_of(predicate)})", predicate, options)
+        self.inputs, self.reads, self.resizes = inputs, column_set(inputs), True
 
-    def _read(self, chunk: Chunk) -> list[Column]:
+    def input_names(self, chunk: Chunk) -> Sequence[str]:
         checks.present(self.inputs, chunk.columns)
-        return [chunk.columns[name] for name in self.inputs or chunk.columns]
+        return self.inputs or list(chunk.columns)
 
-    def arguments(self, chunk: Chunk) -> list[Iterable[Any]]:
-        return [column.copy().each(self.form) for column in self._read(chunk)]
+    def arguments(self, columns: dict[str, Column]) -> list[Iterable[Any]]:
+        return [column.each(self.form) for column in columns.values()]
 
     def store(self, chunk: Chunk, results: Sequence[Any]) -> Chunk:
         return chunk.take(np.fromiter(itertools.compress(range(len(results)), results), np.int64))
 
-    def call_on_many(self, chunk: Chunk) -> Chunk:
-        verdicts = rows_returned(self.function(*map(self.many, self._read(chunk))), chunk).whole(OutputFormat.NUMPY)
-        if np.ndim(verdicts) != 1:
-            raise ValueError(
-                f"a predicate with batched=True must return one truth value a row, not {np.shape(verdicts)}"
-            )
+    def call_on_many(self, columns: dict[str, Column]) -> dict[Any, Any]:
+        return {0: self.function(*map(self.many, columns.values()))}
+
+    def store_many(self, chunk: Chunk, results: dict[Any, Column]) -> Chunk:
+        verdicts = results[0].whole(OutputFormat.NUMPY)
+        if (shape := np.shape(verdicts))[1:]:
+            raise ValueError(f"a predicate with batched=True must return one truth value a row, not {shape}")
         return chunk.take(np.flatnonzero(verdicts))
 
 
-def filter_rows(
-    source: Node, predicate: Any, inputs: tuple[str, ...] | None, workers: Workers | None, batched: bool, python: bool
-) -> Node:
+def filter_rows(source: Node, predicate: Any, inputs: tuple[str, ...] | None, options: CallOptions) -> Node:
     checks.present(inputs, source.columns)
-    name = name_of(checks.function("predicate", predicate))
-    step = Keep(inputs, f"filter({name})", predicate, workers, batched, python)
-    return Sifting("filter", source, step, inputs, function=name, input_columns=inputs)
+    step = Keep(inputs, checks.function("predicate", predicate), options)
+    return FilterNode("filter", source, step, function=name_of(predicate), input_columns=inputs)

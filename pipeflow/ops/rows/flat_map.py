@@ -1,22 +1,22 @@
 """`flat_map`."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from pipeflow.columns.arrays import RAGGED, Arrays, Ragged
 from pipeflow.columns.base import Column, OutputFormat, spans
-from pipeflow.columns.build import concat
 from pipeflow.columns.chunk import KEY, START, Chunk, Position, derived_ids
-from pipeflow.columns.rows import as_tuples, unlike_names
-from pipeflow.ops.rows.stepwise import name_of
+from pipeflow.columns.joining import concat
+from pipeflow.columns.rows import as_tuples, check_same_names
+from pipeflow.ops.rows.nodes import name_of
 from pipeflow.ops.sources.memory import InMemory
-from pipeflow.plan.protocol.node import Context, Flow, Graph, Node
+from pipeflow.plan.protocol import tuning
+from pipeflow.plan.protocol.context import Context
+from pipeflow.plan.protocol.node import Node
 from pipeflow.plan.protocol.task import Failure
 from pipeflow.randomness.current import Calls
-from pipeflow.runtime.run import Run
-from pipeflow.runtime.scheduler import force
-from pipeflow.runtime.sizing import rows_to_pull
 
 _FEW_ROWS = 512
 
@@ -24,15 +24,17 @@ Content = tuple[Mapping[str, Column], int, Position]  # some rows of an inner da
 
 
 class FlatMap(Node):
-    """`node_of` turns what the function returns into a node, or raises.
+    """`node_of` turns what the function returns into a node, or raises."""
 
-    An checkpoint is the position of a parent row, the position in its dataset, and how many rows came before that.
-    """
+    class Checkpoint(NamedTuple):
+        parent: Position = START
+        inner: Position = START  # in the parent row's dataset
+        made: int = 0  # the rows of that dataset before it
 
     def __init__(self, source: Node, function: Callable[..., Any], node_of: Callable[[Any], Node]) -> None:
         super().__init__("flat_map", source, function=name_of(function))
-        self.function, self.node_of = function, node_of
-        self.columns, self.batched = None, 0
+        self.function, self.node_of, self.columns, self.batched, self.flat_map = function, node_of, None, 0, self
+        self.made_batches = False  # only a pass can find this out
 
     def identity(self) -> Any:
         return None
@@ -40,21 +42,17 @@ class FlatMap(Node):
     def needs_steady_tasks(self) -> bool:
         return True
 
-    def stream(self, context: Context, checkpoint: Any) -> Flow:
-        position, inner_position, made = checkpoint or (None, START, 0)
-        rows = force(self.input_flow(context, position), context.run)
-        return Flow(self._chunks(context, rows, inner_position, made))
-
-    def _chunks(self, context: Context, rows: Iterator[Chunk], position: Position, made: int) -> Iterator[Chunk]:
-        run, node_id, held = context.run, context.id_of(self), _Held()
-        for parents in rows:
+    def stream(self, context: Context, checkpoint: Checkpoint) -> Iterator[Chunk]:
+        task, held = context.task(f"flat_map({name_of(self.function)})"), _HeldRows()
+        _, position, made = checkpoint
+        for parents in context.input().open(checkpoint.parent):
             done: list[None] = []
-            calls = Calls(parents.keys, node_id, done, run.frozen)
+            calls = Calls(parents.keys, task.node_id, done, task.frozen)
             try:
                 for cells in as_tuples(parents.columns, OutputFormat.FUNCTION):
                     with calls:
                         node = self.node_of(self.function(*cells))
-                    for columns, count, at in _contents(node, run, parents.ids.item(len(done), KEY), position):
+                    for columns, count, at in self._contents(node, context, parents.ids.item(len(done), KEY), position):
                         if held.add(columns, count, len(done), at, made):
                             yield held.release(parents)
                         made += count
@@ -62,21 +60,20 @@ class FlatMap(Node):
                     done.append(None)
             except Exception as error:
                 yield from [held.release(parents)] if held.rows else []
-                label = f"flat_map({name_of(self.function)})"
-                raise run.explain(Failure.of(error, label, parents.ids[len(done)], node_id))  # noqa: B904
+                raise context.explain(Failure.of(error, task.label, parents.ids[len(done)], task.node_id))  # noqa: B904
             yield from [held.release(parents)] if held.rows else []
 
+    def _contents(self, node: Node, context: Context, seed: int, position: Position) -> Iterable[Content]:
+        if isinstance(node, InMemory) and node.size is not None and node.size <= _FEW_ROWS and position == START:
+            # A pass would cost more than these rows. They are copied now, since the function may reuse their arrays.
+            return [({name: rows.copy() for name, rows in node.make().items()}, node.size, START)] if node.size else []
+        for check in context.request.checks:
+            check(node)
+        self.made_batches |= bool(node.batched)
+        return ((chunk.columns, chunk.rows, chunk.position) for chunk in context.inner_pass(node, seed, position))
 
-def _contents(node: Node, run: Run, seed: int, position: Position) -> Iterable[Content]:
-    if isinstance(node, InMemory) and node.size is not None and node.size <= _FEW_ROWS and position == START:
-        return [(node.make(), node.size, START)] if node.size else []  # a pass would cost more than its rows
-    inner = run.nested(Graph(node), seed=seed)
-    return (
-        (chunk.columns, chunk.rows, chunk.position) for chunk in force(node.open(Context.of(inner), position), inner)
-    )
 
-
-class _Held:
+class _HeldRows:
     """Small parts that wait to be joined, more of them as the pass goes on."""
 
     def __init__(self) -> None:
@@ -84,24 +81,31 @@ class _Held:
         self._parts: list[Mapping[str, Column]] = []
         self._numbers: list[int] = []  # for each part: its parent, the rows made of that so far, and its own rows
         self._first_position = START
-        self.rows, self._enough, self._released = 0, 1, 0
+        self.rows, self._bytes, self._enough, self._released = 0, 0, 1, 0
 
     def add(self, columns: Mapping[str, Column], count: int, parent: int, position: Position, made: int) -> bool:
         """Whether there are enough rows to release."""
         if not self._parts:
             self._first_position, self._names = position, self._names or dict.fromkeys(columns)
         if columns.keys() != self._names.keys():
-            raise unlike_names(list(columns), list(self._names))
+            check_same_names(columns, self._names)
         self._parts.append(columns)
         self._numbers += parent, made, count
         self.rows += count
-        return self.rows >= self._enough
+        for column in columns.values():
+            self._bytes += column.nbytes()
+        return self.rows >= self._enough or self._bytes > tuning.current.task_limit_bytes
 
     def release(self, parents: Chunk) -> Chunk:
         numbers, made, counts = np.array(self._numbers).reshape(-1, 3).T
-        checkpoint = parents.position_after(self._numbers[0]), self._first_position, self._numbers[1]
-        columns = {name: concat([part[name] for part in self._parts]).copy() for name in self._names}
-        chunk = Chunk(columns, derived_ids(parents.ids[numbers.repeat(counts)], spans(made, counts)), (checkpoint, 0))
-        self._parts, self._numbers, self.rows, self._released = [], [], 0, self._released + chunk.rows
-        self._enough = min(rows_to_pull(chunk, self._released), _FEW_ROWS)
-        return chunk
+        checkpoint = FlatMap.Checkpoint(
+            parents.position_after(self._numbers[0]), self._first_position, self._numbers[1]
+        )
+        columns = {name: concat([part[name] for part in self._parts]) for name in self._names}
+        for column in columns.values():  # whether one small dataset was ragged says nothing of the others
+            if isinstance(column, Ragged | Arrays):
+                column.marks &= ~RAGGED
+        chunk = Chunk(columns, derived_ids(parents.ids[numbers.repeat(counts)], spans(made, counts)))
+        self._parts, self._numbers, self.rows, self._bytes, self._released = [], [], 0, 0, self._released + chunk.rows
+        self._enough = min(tuning.rows_to_pull(chunk, self._released), _FEW_ROWS)
+        return chunk.positioned(checkpoint)

@@ -7,23 +7,26 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeflow import checks
+from pipeflow.columns.arrays import FROM_LISTS, RAGGED, Dense, Ragged, marks_of
 from pipeflow.columns.base import Column, counting_within
-from pipeflow.columns.build import concat
 from pipeflow.columns.chunk import Chunk
+from pipeflow.columns.joining import concat
 from pipeflow.columns.memory import Array
+from pipeflow.columns.objects import Objects, Strings
 from pipeflow.columns.stacking import restack, unstack_all
 from pipeflow.ops.rows.column_mapping import ColumnMapping
 from pipeflow.plan.protocol.placement import Place, Workers
-from pipeflow.plan.protocol.step import Step
-from pipeflow.plan.protocol.task import StoppedError, Task
+from pipeflow.plan.protocol.step import Step, column_set
+from pipeflow.plan.protocol.task import Task
 from pipeflow.randomness.draws import Draws
 from pipeflow.randomness.keys import combine, scramble
 from pipeflow.transforms.base import Transform
+from pipeflow.transforms.read_file import ReadFile
 
-_BULKY_ROWS = 4
+_BULKY_ROWS, _UNSIZED_ROWS = 4, 64
 
 
-class Placed(NamedTuple):
+class Numbered(NamedTuple):
     """A transform, and the place in the graph that its draws depend on, which fusion does not change."""
 
     transform: Transform
@@ -34,20 +37,22 @@ class Placed(NamedTuple):
 @dataclasses.dataclass(eq=False)
 class Kernels(Step):
     label: str
-    transforms: list[Placed]
+    transforms: list[Numbered]
     mapping: ColumnMapping
     workers: Workers | None
     depth: int  # how many times the cells were batched
-    skip: bool
+    resizes: bool  # it skips the rows that fail
+    merged_ids: tuple[int, ...] = ()
+    needs_types = True
 
     def __post_init__(self) -> None:
         self.transforms = _fused(self.transforms)
-        kernels = [placed.transform for placed in self.transforms]
+        kernels = [numbered.transform for numbered in self.transforms]
         self.calls_user = any(kernel.calls_user for kernel in kernels)
         self.expands = any(kernel.expands or kernel.heavy for kernel in kernels)
         usual = Place.SHARED_POOL if any(kernel.heavy for kernel in kernels) else Place.ANYWHERE
         self.place = self.workers or (Place.CALLER if self.calls_user else usual)
-        self.writes = self.touches = self.mapping.touched()
+        self.reads, self.writes = column_set(self.mapping.inputs), self.mapping.written()
 
     @classmethod
     def of(
@@ -62,43 +67,71 @@ class Kernels(Step):
         for transform in run:
             if transform.whole_batches and not depth:
                 raise ValueError(f"{type(transform).__name__} mixes the rows of a batch, so map it after batch()")
-        return cls(label, [Placed(item, 0, index) for index, item in enumerate(run)], mapping, workers, depth, skip)
+        return cls(label, [Numbered(item, 0, index) for index, item in enumerate(run)], mapping, workers, depth, skip)
 
-    def absorb(self, node_id: int, later: Step, later_node_id: int) -> Step | None:
-        if not isinstance(later, Kernels) or self.skip or later.skip or not (self.mapping.last and later.mapping.first):
-            return None
+    def leads_into(self, later: "Kernels") -> bool:
+        """Whether the two could be one step."""
+        if self.resizes or later.resizes or not (self.mapping.last and later.mapping.first and later.mapping.last):
+            return False
         if (self.calls_user or later.calls_user) and self.workers != later.workers:
-            return None
-        names, following = self.mapping.outputs or self.mapping.inputs, later.mapping
-        if following.inputs != names or following.outputs not in (None, names) or not following.last:
-            return None
-        gap = later_node_id - node_id
-        transforms = [placed._replace(nodes_back=placed.nodes_back + gap) for placed in self.transforms]
-        label = f"{self.label[:-1]}, {later.label.removeprefix('map(')}"
-        return Kernels(
-            label, transforms + later.transforms, self.mapping, self.workers or later.workers, self.depth, False
-        )
+            return False
+        names = self.mapping.outputs or self.mapping.inputs
+        return later.mapping.inputs == names and later.mapping.outputs in (None, names)
+
+    @staticmethod
+    def merged(run: Sequence[tuple["Kernels", int]]) -> "Kernels":
+        """One step for these, each with its node's id, which stands at the last of the nodes."""
+        (first, _), (_, last_id) = run[0], run[-1]
+        if len(run) == 1:
+            return first
+        transforms = [own._replace(nodes_back=last_id - node_id) for step, node_id in run for own in step.transforms]
+        label = f"map({', '.join(step.label.removeprefix('map(')[:-1] for step, _ in run)})"
+        workers, ids = next((step.workers for step, _ in run if step.workers), None), tuple(n for _, n in run[:-1])
+        return Kernels(label, transforms, first.mapping, workers, first.depth, False, ids)
 
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
         def work(part: Chunk, _: int) -> Chunk:
-            columns = self._run(self.transforms, self.mapping.read(part.columns), part.keys, task)
+            inputs = self.mapping.read(part.columns)
+            columns = [_marked(result, inputs[0]) for result in self._run(self.transforms, inputs, part.keys, task)]
             return part.holding(self.mapping.write(part.columns, columns))
 
         checks.present(self.mapping.inputs, chunk.columns)  # no row is at fault for that, so none may be skipped
-        return task.on_rows(chunk, work, self.skip)
+        return task.on_rows(chunk, work, self.resizes)
 
-    def _run(self, transforms: list[Placed], columns: list[Column], keys: Array, task: Task) -> list[Column]:
+    def _run(self, transforms: list[Numbered], columns: list[Column], keys: Array, task: Task) -> list[Column]:
         for number, (transform, nodes_back, index) in enumerate(transforms):
-            if task.switch.off:
-                raise StoppedError
-            if transform.bulky and len(keys) > _BULKY_ROWS and number + 1 < len(transforms):
-                cuts = [(start, start + _BULKY_ROWS) for start in range(0, len(keys), _BULKY_ROWS)]
-                rest = transforms[number:]
-                parts = [self._run(rest, [c.slice(*cut) for c in columns], keys[slice(*cut)], task) for cut in cuts]
-                return [concat(pieces) for pieces in zip(*parts, strict=True)]
+            task.stop_if_cancelled()
+            if len(keys) > (rows := _rows_at_once(transform, last=number + 1 == len(transforms)) or len(keys)):
+                return self._run_in_slices(transforms[number:], columns, keys, task, rows)
             draws = Draws(keys, combine(task.node_id - nodes_back, index), task.seeds_globals)
             columns = _on_rows(transform, columns, draws, self.depth - transform.whole_batches)
         return columns
+
+    def _run_in_slices(
+        self, transforms: list[Numbered], columns: list[Column], keys: Array, task: Task, rows: int
+    ) -> list[Column]:
+        parts, size = [], 0
+        for start in range(0, len(keys), rows):
+            inputs = [column.slice(start, start + rows) for column in columns]
+            parts.append(self._run(transforms, inputs, keys[start : start + rows], task))
+            task.reserve(size := size + sum(column.nbytes() for column in parts[-1]))
+        return [concat(slices) for slices in zip(*parts, strict=True)]
+
+
+def _rows_at_once(transform: Transform, last: bool) -> int | None:
+    """Large results go on to the next transform a few at a time, and those of unknown size are counted as they come."""
+    if transform.bulky and not last:
+        return _BULKY_ROWS
+    return _UNSIZED_ROWS if transform.bulky or isinstance(transform, ReadFile) else None
+
+
+def _marked(result: Column, source: Column) -> Column:
+    """A transform's result is a column of lists if its input was one, or if it made sequences of text."""
+    if type(result) is Ragged and (not isinstance(result.values, Dense) or result.values.array.ndim == 1):
+        from_text = isinstance(source.values if isinstance(source, Ragged) else source, Objects | Strings)
+        marks = FROM_LISTS | RAGGED if from_text else marks_of(source)
+        return Ragged(result.values, result.starts, result.lengths, result.exclusive, marks)
+    return Dense(result.array, marks_of(source) & FROM_LISTS) if isinstance(result, Dense) else result
 
 
 def _on_rows(transform: Transform, columns: list[Column], draws: Draws, depth: int) -> list[Column]:
@@ -112,11 +145,11 @@ def _on_rows(transform: Transform, columns: list[Column], draws: Draws, depth: i
     return [restack(name, result, sizes, columns[min(i, len(columns) - 1)]) for i, result in enumerate(results)]
 
 
-def _fused(transforms: list[Placed]) -> list[Placed]:
-    result: list[Placed] = []
-    for placed in transforms:
-        if result and (both := result[-1].transform.fuse(placed.transform)):
-            result[-1] = placed._replace(transform=both)
+def _fused(transforms: list[Numbered]) -> list[Numbered]:
+    result: list[Numbered] = []
+    for numbered in transforms:
+        if result and (both := result[-1].transform.fuse(numbered.transform)):
+            result[-1] = numbered._replace(transform=both)
         else:
-            result.append(placed)
+            result.append(numbered)
     return result

@@ -10,16 +10,14 @@ from pipeflow.columns.base import Column
 from pipeflow.columns.builder import ColumnBuilder
 from pipeflow.columns.cells import snapshot
 from pipeflow.columns.chunk import Chunk, new_ids
-from pipeflow.columns.compiled import Intake
-from pipeflow.columns.rows import from_rows, names_in, unlike_names
-from pipeflow.ops.rows.stepwise import name_of
-from pipeflow.plan.protocol.node import Context, Flow, Node
-from pipeflow.plan.protocol.task import StoppedError
+from pipeflow.columns.compiled import Expected
+from pipeflow.columns.rows import check_same_names, from_rows, names_in
+from pipeflow.ops.rows.nodes import name_of
+from pipeflow.plan.protocol import tuning
+from pipeflow.plan.protocol.context import Context, Purpose
+from pipeflow.plan.protocol.node import Node
+from pipeflow.plan.protocol.placement import Place
 from pipeflow.randomness.current import Calls
-from pipeflow.runtime import run as runs
-from pipeflow.runtime.execute import Examples, settle_blanks
-from pipeflow.runtime.run import Run
-from pipeflow.runtime.sizing import rows_to_pull
 
 
 class _OneShot:
@@ -63,6 +61,8 @@ class _OneShot:
 class Generated(Node):
     """It resumes by reading its rows again from the start."""
 
+    runs_on = Place.CALLER
+
     def __init__(self, source: Any, names: tuple[str, ...] | None) -> None:
         super().__init__("GeneratorDataset", source=name_of(source))
         self.columns, self._had_rows = names, False
@@ -74,46 +74,37 @@ class Generated(Node):
     def needs_steady_tasks(self) -> bool:
         return True
 
-    def stream(self, context: Context, checkpoint: Any) -> Flow:
-        return Flow(self._chunks(context))
-
-    def _started(self, run: Run) -> Iterator[Iterator[Any]]:
+    def _started(self, context: Context) -> Iterator[Iterator[Any]]:
         """Gives the source's iterator, once the first row is wanted."""
         if isinstance(self.source, _OneShot):
-            yield self.source.start(run.looking)
+            yield self.source.start(context.purpose is not Purpose.PASS)
         else:
-            yield run.owning(iter(self.source if hasattr(self.source, "__iter__") else self.source()))
+            yield context.owning(iter(self.source if hasattr(self.source, "__iter__") else self.source()))
 
-    def _chunks(self, context: Context) -> Iterator[Chunk]:
-        run, node_id, salt = context.run, context.id_of(self), context.seed_for(self, context.salt)
-        task, source = run.task(), itertools.chain.from_iterable(self._started(run))
-        task.label, task.node_id = f"{self.name}({self.arguments['source']})", node_id
-        calls = Calls(np.array([salt], np.uint64), node_id, (), run.frozen, lasting=True)
+    def stream(self, context: Context, checkpoint: Any) -> Iterator[Chunk]:
+        task, salt = context.task(f"{self.name}({self.arguments['source']})"), context.seed(context.salt)
+        source = itertools.chain.from_iterable(self._started(context))
+        calls = Calls(np.array([salt], np.uint64), task.node_id, (), task.frozen, lasting=True)
         names: list[str] = []
-        examples: Examples = {}
-        batch_size = min(context.hints.batch_size, runs.tuning.planned_rows)
-        done, size = 0, batch_size
-        while True:
-            intake = Intake(size, copy=True, stack=context.hints.stacks, pin=run.pin)
-            pulled, ids = ColumnBuilder(intake), new_ids(np.arange(done, done + size), node_id, 0, salt)
+        done, size = 0, (batch_size := min(context.request.batch_size, tuning.current.planned_rows))
+        while size:
+            most_bytes = tuning.current.task_limit_bytes * (8 if size == batch_size else 1)  # a batch is held anyway
+            pulled = ColumnBuilder(Expected(size, context.request.stacks, task.pin, most_bytes))
+            ids = new_ids(np.arange(done, done + size), task.node_id, 0, salt)
             try:
                 with calls:
-                    pulled.extend(None, itertools.islice(source, size), False, run.switch)
+                    pulled.extend(None, itertools.islice(source, size), False, task.token)
             except Exception as error:
                 task.report(error, ids[len(pulled)], skip=False)
-            if run.switch.off:
-                raise StoppedError
-            rows = pulled.rows
-            chunk = task.on_elements(Chunk({}, ids[: len(rows)], (None, done)), self._converter(rows, names))
+            task.stop_if_cancelled()
+            chunk = task.on_elements(Chunk({}, ids[: len(pulled)]), self._converter(pulled.rows, names))
             if len(chunk):
                 self._had_rows = True
-                yield settle_blanks(chunk, examples, 0)
+                yield chunk.positioned(None, done)
             if task.failure:
-                raise run.explain(task.failure)
-            done += len(rows)
-            if len(rows) < size:
-                break
-            size = max(1, rows_to_pull(chunk, done) // batch_size) * batch_size
+                raise context.explain(task.failure)
+            done, ended = done + len(pulled), len(pulled) < size and not pulled.full
+            size = 0 if ended else max(1, tuning.rows_to_pull(chunk, done) // batch_size) * batch_size
         if not done and self._had_rows:
             raise RuntimeError(f"{task.label} gave rows before and none now; it must start afresh for each pass")
 
@@ -121,8 +112,7 @@ class Generated(Node):
         def convert(part: Chunk, start: int) -> Chunk:
             columns: dict[str, Column] = from_rows(rows[start : start + len(part)], self.columns)
             names[:] = names or self.columns or names_in(rows[0])
-            if columns.keys() != set(names):
-                raise unlike_names(list(columns), names)
+            check_same_names(columns, names)
             return part.holding({name: columns[name] for name in names})
 
         return convert

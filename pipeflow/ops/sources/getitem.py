@@ -1,5 +1,6 @@
 """The indexed source over a user's object with `__len__` and `__getitem__`."""
 
+import functools
 import sys
 from typing import Any
 
@@ -8,9 +9,9 @@ import numpy as np
 from pipeflow.columns.build import from_array
 from pipeflow.columns.chunk import ROW, Chunk
 from pipeflow.columns.rows import default_names, from_rows
-from pipeflow.ops.rows.stepwise import name_of
+from pipeflow.ops.rows.nodes import name_of
 from pipeflow.ops.sources.table import IndexedSource
-from pipeflow.plan.protocol.node import Context
+from pipeflow.plan.protocol.context import Context
 from pipeflow.plan.protocol.placement import Place, Workers
 from pipeflow.plan.protocol.step import Step
 from pipeflow.plan.protocol.task import Task
@@ -31,10 +32,13 @@ class Fetch(Step):
             if len(names) == len(tensors):
                 return chunk.holding({n: from_array(t).take(numbers) for n, t in zip(names, tensors, strict=True)})
         if getattr(self.source, "__getitems__", None):
-            done = task.call_on_many(self._fetch_many, chunk, _ONE_ROW_ONLY)
+            earlier, done = (
+                task.failure,
+                task.call_on_many(functools.partial(self._fetch_many, task), chunk, _ONE_ROW_ONLY),
+            )
             if task.failure is None or _ONE_ROW_ONLY not in task.failure.error.args:
                 return done
-            task.failure = None  # such as torch's Subset, around a dataset that draws for each row
+            task.failure = earlier  # such as torch's Subset, around a dataset that draws for each row
         chunk, rows = task.call_each(self.source.__getitem__, chunk, [chunk.ids[:, ROW].tolist()])
         return task.on_rows(
             chunk, lambda part, start: part.holding(from_rows(rows[start : start + part.rows], self.names))
@@ -43,12 +47,14 @@ class Fetch(Step):
     def needs_steady_tasks(self) -> bool:
         return hasattr(self.source, "__getitems__") or super().needs_steady_tasks()
 
-    def _fetch_many(self, chunk: Chunk) -> Chunk:
+    def _fetch_many(self, task: Task, chunk: Chunk) -> Chunk:
         numbers = chunk.ids[:, ROW].tolist()
         rows = self.source.__getitems__(numbers)
         if not isinstance(rows, list | tuple) or len(rows) != len(numbers):
             raise ValueError(f"__getitems__ must return a list with one row for each of its {len(numbers)} indices")
-        return chunk.holding(from_rows(rows, self.names))
+        fetched = chunk.holding({name: column.copy() for name, column in from_rows(rows, self.names).items()})
+        task.reserve(fetched.nbytes())
+        return fetched
 
 
 def _plain_tensors(source: Any) -> Any:
@@ -67,5 +73,5 @@ class Fetched(IndexedSource):
     def identity(self) -> Any:
         return self.columns, len(self.step.source)
 
-    def reader(self, context: Context) -> tuple[int, Step]:
-        return len(self.step.source), self.step
+    def size_of(self, context: Context) -> int:
+        return len(self.step.source)

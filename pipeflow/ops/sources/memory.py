@@ -9,8 +9,8 @@ from pipeflow.columns.arrays import Dense
 from pipeflow.columns.base import Column
 from pipeflow.columns.chunk import ROW, Chunk
 from pipeflow.ops.sources.table import IndexedSource, Table
-from pipeflow.plan.protocol.node import Context
-from pipeflow.plan.protocol.step import Step
+from pipeflow.plan.protocol.context import Context
+from pipeflow.plan.protocol.step import NO_COLUMNS, Step
 from pipeflow.plan.protocol.task import Task
 
 
@@ -39,7 +39,7 @@ class InMemory(Table):
         return self.size is not None or super().at_hand()
 
     def identity(self) -> Any:
-        return self.columns, self.size or len(next(iter(self.memo.get("table", self.make).values())))
+        return self.columns, self.size or len(next(iter(self.tables.get(None, self.make).values())))
 
     def locate(self, fragment: int, row: int) -> str:
         return f"row {row}" + (f" ({self.origins[row]})" if self.origins else "")
@@ -47,16 +47,17 @@ class InMemory(Table):
 
 class Count(Step):
     label = "RangeDataset"
-    row_bytes = 8
-    writes = touches = frozenset(["index"])
+    reads, writes = NO_COLUMNS, frozenset(["index"])
 
     def __init__(self, numbers: range) -> None:
         self.numbers = numbers
 
+    def bytes_read_per_row(self) -> float:
+        return 8
+
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
-        return chunk.holding(
-            {"index": Dense(chunk.ids[:, ROW].astype(np.int64) * self.numbers.step + self.numbers.start)}
-        )
+        rows = chunk.ids[:, ROW].astype(np.int64)
+        return chunk.holding({"index": Dense(rows * self.numbers.step + self.numbers.start)})
 
 
 class Range(IndexedSource):
@@ -70,5 +71,5 @@ class Range(IndexedSource):
         super().__init__("RangeDataset", start=numbers.start, stop=numbers.stop, step=numbers.step)
         self.columns, self.step = ("index",), Count(numbers)
 
-    def reader(self, context: Context) -> tuple[int, Step]:
-        return len(self.step.numbers), self.step
+    def size_of(self, context: Context) -> int:
+        return len(self.step.numbers)

@@ -1,20 +1,73 @@
 """Indexed sources whose columns are in memory, or mapped into it."""
 
-import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from pipeflow.columns.base import Column, Concat, OutputFormat
+from pipeflow.columns.arrays import Dense
+from pipeflow.columns.base import Column, Concat
 from pipeflow.columns.chunk import ROW, Chunk, new_ids
 from pipeflow.columns.memory import Array
+from pipeflow.columns.objects import Strings
+from pipeflow.plan.protocol.context import Context, RandomAccess
 from pipeflow.plan.protocol.memo import Memo
-from pipeflow.plan.protocol.node import Context, Node, RandomAccess
+from pipeflow.plan.protocol.node import Node
 from pipeflow.plan.protocol.placement import Place
-from pipeflow.plan.protocol.step import Step
+from pipeflow.plan.protocol.request import Request
+from pipeflow.plan.protocol.step import NO_COLUMNS, Columns, Step, column_set
 from pipeflow.plan.protocol.task import Task
-from pipeflow.randomness.keys import combine
+
+
+class IndexedSource(Node):
+    """A source that can read any row by number. Its chunks hold only those numbers, and its step reads the rows."""
+
+    indexed = True
+
+    def size_of(self, context: Context) -> int:
+        raise NotImplementedError
+
+    def length(self, context: Context) -> int | None:
+        return self.size_of(context)
+
+    def access(self, context: Context) -> RandomAccess:
+        def at(rows: Array, salt: int) -> Chunk:
+            return Chunk({}, new_ids(rows, context.node_id, 0, context.seed(salt)))
+
+        return RandomAccess(self.size_of(context), at)
+
+
+class Table(IndexedSource):
+    """`load` is called on first use."""
+
+    loads_by_column = False
+
+    def __init__(self, name: str, *inputs: Node, **arguments: Any) -> None:
+        super().__init__(name, *inputs, **arguments)
+        self.tables, self.row_sizes = Memo(), Memo()  # by the columns that were loaded; by the name of a column
+
+    def load(self, context: Context) -> Mapping[str, Column]:
+        raise NotImplementedError
+
+    def at_hand(self) -> bool:
+        return bool(self.tables.values)
+
+    def steps(self, request: Request) -> Sequence[Step]:
+        return [Read(self, None, column_set(self.columns))]
+
+    def size_of(self, context: Context) -> int:
+        table = self.loaded(context.columns)
+        if table is None:
+            table = self.tables.get(context.columns if self.loads_by_column else None, lambda: self.load(context))
+        return len(next(iter(table.values()), ()))
+
+    def loaded(self, wanted: Columns) -> Mapping[str, Column] | None:
+        """The wanted columns, or all if one is missing, so that the error about that can list them."""
+        for held, table in list(self.tables.values.items()):
+            if held is None or (wanted is not None and wanted <= held):  # type: ignore[operator]
+                whole = wanted is None or not wanted <= table.keys()
+                return table if whole else {name: column for name, column in table.items() if name in (wanted or ())}
+        return None
 
 
 class Unread(Column):
@@ -29,14 +82,8 @@ class Unread(Column):
     def slice(self, start: int, stop: int) -> Column:
         return self
 
-    def each(self, form: OutputFormat) -> Iterable[Any]:
-        raise AssertionError("a column is read before its cells are used")
-
     def row_bytes(self) -> Array:
         return np.zeros(1, np.int64)
-
-    def nbytes(self) -> int:
-        return 0
 
     @classmethod
     def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
@@ -44,80 +91,56 @@ class Unread(Column):
 
 
 class Read(Step):
-    place = Place.NEAR_DATA
+    """Of the `wanted` columns of a table, gathers those that it `writes` and that are still unread."""
 
-    def __init__(self, label: str, table: Mapping[str, Column], names: frozenset[str]) -> None:
-        self.label, self.table = label, table
-        self.writes = self.touches = self.names = names
-        self._divisions = Memo()
+    place, reads = Place.MAIN_PROCESS, NO_COLUMNS
 
-    @functools.cached_property
-    def row_bytes(self) -> float:  # type: ignore[override]
-        return sum(self.table[name].nbytes() / max(1, len(self.table[name])) for name in self.names)
+    def __init__(self, source: Table, wanted: Columns, writes: Columns, counted: bool = True) -> None:
+        self.label, self.source, self.wanted, self.writes, self.counted = source.name, source, wanted, writes, counted
+        self._table: Mapping[str, Column] | None = None
+        self._row_bytes: float | None = None
+
+    @property
+    def table(self) -> Mapping[str, Column]:
+        """The source has loaded it by the time that there are row numbers to read."""
+        self._table = self._table or self.source.loaded(self.wanted)
+        return self._table or {}
+
+    def of(self, wanted: frozenset[str]) -> "Read":
+        return Read(self.source, wanted, wanted if self.writes and wanted <= self.writes else None)
+
+    def split(self, names: frozenset[str]) -> tuple[Step, Step | None]:
+        if self.writes is None:
+            return Read(self.source, self.wanted, names, False), self
+        if self.writes <= names:
+            return self, None
+        now = Read(self.source, self.wanted, self.writes & names, False)
+        return now, Read(self.source, self.wanted, self.writes - names, self.counted)
+
+    def bytes_read_per_row(self) -> float:
+        if self._row_bytes is None:
+            self._row_bytes = sum(
+                self._mean_size(name) for name in self.table if self.writes is None or name in self.writes
+            )
+        return self._row_bytes
+
+    def _mean_size(self, name: str) -> float:
+        return self.source.row_sizes.get(name, lambda: self.table[name].nbytes() / max(1, len(self.table[name])))
 
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
-        rows = chunk.ids[:, ROW].astype(np.int64)
-        columns = dict(chunk.columns or dict.fromkeys(self.table, Unread()))
-        for name in self.names:
-            columns[name] = self.table[name].take(rows)
+        rows, table = chunk.ids[:, ROW].astype(np.int64), self.table
+        columns = dict(chunk.columns or dict.fromkeys(table, Unread()))
+        for name, column in columns.items():
+            if isinstance(column, Unread) and (self.writes is None or name in self.writes):
+                columns[name] = _gather(table[name], rows, task)
         return chunk.holding(columns)
 
-    def divide(self, names: frozenset[str]) -> tuple[Step, Step | None]:
-        if self.names <= names:
-            return self, None
-        return self._divisions.get(
-            names, lambda: (self._of(self.names & names, False), self._of(self.names - names, self.counted))
-        )
 
-    def _of(self, names: frozenset[str], counted: bool) -> "Read":
-        part = Read(self.label, self.table, names)
-        part.counted = counted
-        return part
-
-
-class IndexedSource(Node):
-    """A source that can read any row by number."""
-
-    indexed = True
-
-    def reader(self, context: Context) -> tuple[int, Step]:
-        """The number of rows, and the step that reads them."""
-        raise NotImplementedError
-
-    def length(self, context: Context) -> int | None:
-        return self.reader(context)[0]
-
-    def access(self, context: Context) -> RandomAccess:
-        (size, step), node_id = self.reader(context), context.id_of(self)
-
-        def at(rows: Array, salt: int) -> Chunk:
-            return Chunk({}, new_ids(rows, node_id, 0, combine(context.run.seed, node_id, salt)))
-
-        return RandomAccess(size, at, (context.owe(self, step),))
-
-
-class Table(IndexedSource):
-    """`load` is called on first use. Only the columns that later steps ask for are gathered."""
-
-    reads_on = Place.NEAR_DATA
-
-    def __init__(self, name: str, *inputs: Node, **arguments: Any) -> None:
-        super().__init__(name, *inputs, **arguments)
-        self.memo = Memo()
-
-    def at_hand(self) -> bool:
-        return bool(self.memo.values)
-
-    def load(self, context: Context) -> Mapping[str, Column]:
-        raise NotImplementedError
-
-    def table(self, context: Context) -> Mapping[str, Column]:
-        return self.memo.get("table", lambda: self.load(context))
-
-    def reader(self, context: Context) -> tuple[int, Step]:
-        wanted, table = context.hints.columns, self.table(context)
-        if wanted is None or not wanted <= table.keys():  # a missing name is reported among all the columns
-            wanted = frozenset(table)
-        kept = {name: column for name, column in table.items() if name in wanted}
-        step = self.memo.get(("read", wanted, id(table)), lambda: Read(self.name, kept, frozenset(kept)))
-        return len(next(iter(table.values()), ())), step
+def _gather(column: Column, rows: Array, task: Task) -> Column:
+    """The task was sized for rows of the mean size, and these may be far larger."""
+    if isinstance(column, Strings):  # the one kind that is copied by `take`, and varies in size
+        task.reserve(int((column.offsets()[rows + 1] - column.offsets()[rows]).sum()))
+    taken = column.take(rows)
+    if not isinstance(taken, Dense | Strings):
+        task.reserve(taken.nbytes())
+    return taken

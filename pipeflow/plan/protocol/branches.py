@@ -1,120 +1,132 @@
-"""Rows of several inputs in one chunk, each still owing the steps of its own input."""
+"""Rows of several inputs in one chunk, where each can still wait for the steps of its own input."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Self
 
 import numpy as np
 
 from pipeflow import checks
-from pipeflow.columns.base import Column, Concat, OutputFormat, offsets_of
-from pipeflow.columns.build import interleaved
-from pipeflow.columns.chunk import Chunk, join
+from pipeflow.columns.base import Column, Concat
+from pipeflow.columns.chunk import START, Chunk, join
 from pipeflow.columns.memory import Array
-from pipeflow.columns.rows import unlike_names
-from pipeflow.plan.protocol.step import Owed, Step
-from pipeflow.plan.protocol.task import Task, whole_elements
+from pipeflow.plan.protocol.step import Step
+from pipeflow.plan.protocol.task import Task
 
 
-class Lane(Column):
-    """The elements of `inner`, spread over the rows where `present` is true."""
+class Branches(Column):
+    """Row i is element `rows[i]` of `parts[which[i]]`. Without `rows`, it is the next element of that part.
 
-    __slots__ = ("inner", "present")
+    Only the inputs that have rows here have a part, so a chunk costs no more if there are very many.
+    """
 
-    def __init__(self, inner: Chunk, present: Array) -> None:
-        self.inner, self.present = inner, present
+    def __init__(self, parts: Mapping[int, Chunk], which: Array, rows: Array | None = None) -> None:
+        self.parts, self.which, self._rows = parts, which, rows
 
     def __len__(self) -> int:
-        return len(self.present)
+        return len(self.which)
 
-    def take(self, indices: Array) -> "Lane":
-        present = self.present[indices]
-        return Lane(self.inner.take(offsets_of(self.present)[indices[present]]), present)
+    def __reduce__(self) -> tuple[type, tuple[Mapping[int, Chunk], Array]]:
+        return Branches, (self.compact().parts, self.which)
 
-    def slice(self, start: int, stop: int) -> "Lane":
-        first, present = int(np.count_nonzero(self.present[:start])), self.present[start:stop]
-        return Lane(self.inner.slice(first, first + int(np.count_nonzero(present))), present)
+    @functools.cached_property
+    def places(self) -> dict[int, Array]:
+        """For each input that has rows here, which they are."""
+        return (
+            {number: np.arange(len(self)) for number in self.parts} if len(self.parts) == 1 else places_of(self.which)
+        )
 
-    def each(self, form: OutputFormat) -> Iterable[Any]:
-        raise AssertionError("lanes are merged before any cell is read")
+    @functools.cached_property
+    def rows(self) -> Array:
+        if self._rows is not None:
+            return self._rows
+        return self.gathered({number: np.arange(len(places)) for number, places in self.places.items()})
+
+    def gathered(self, values: Mapping[int, Array]) -> Array:
+        result = np.empty(len(self), np.int64)
+        for number, places in self.places.items():
+            result[places] = values[number]
+        return result
+
+    def compact(self) -> "Branches":
+        """The same rows, with parts that hold no others."""
+        if self._rows is None:
+            return self
+        parts = {number: self.parts[number].take(self._rows[places]) for number, places in self.places.items()}
+        compact = Branches(parts, self.which)
+        compact.places = self.places
+        return compact
+
+    def take(self, indices: Array) -> "Branches":
+        return Branches(self.parts, self.which[indices], self.rows[indices])
+
+    def slice(self, start: int, stop: int) -> "Branches":
+        if len(self.parts) == 1 and self._rows is None:
+            return Branches({n: part.slice(start, stop) for n, part in self.parts.items()}, self.which[start:stop])
+        return Branches(self.parts, self.which[start:stop], self.rows[start:stop])
 
     def row_bytes(self) -> Array:
-        sizes = np.zeros(len(self), np.int64)
-        sizes[self.present] = self.inner.element_bytes()
-        return sizes
+        return self.gathered({number: part.element_bytes() for number, part in self.compact().parts.items()})
+
+    def nbytes(self) -> int:
+        parts = self.parts.values()
+        return sum(part.nbytes() for part in parts) * len(self) // max(1, sum(map(len, parts)))
 
     @classmethod
     def join(cls, parts: Sequence[Self], concat: Concat) -> Column | None:
-        return Lane(join([part.inner for part in parts]), np.concatenate([part.present for part in parts]))
+        chunks: dict[int, list[Chunk]] = {}
+        for column in parts:
+            for number, chunk in column.compact().parts.items():
+                chunks.setdefault(number, []).append(chunk)
+        return Branches({n: join(own) for n, own in chunks.items()}, np.concatenate([part.which for part in parts]))
 
 
-_NOTHING = Chunk({}, np.empty((0, 4), np.uint64))
+def places_of(which: Array) -> dict[int, Array]:
+    """For each number that occurs, where it does."""
+    order = np.argsort(which.astype(np.int16) if which.max(initial=0) < 2**15 else which, kind="stable")  # by radix
+    starts = np.flatnonzero(np.diff(which[order], prepend=-1)).tolist()
+    return {int(which[order[a]]): order[a:b] for a, b in zip(starts, [*starts[1:], len(which)], strict=False)}
 
 
-def interleave(parts: Sequence[Chunk | None], which: Array) -> Chunk:
+def interleave(parts: Mapping[int, Chunk], which: Array, places: dict[int, Array] | None = None) -> Chunk:
     """Row i is the next element of `parts[which[i]]`."""
+    column = Branches({number: part.at(START) for number, part in parts.items()}, which)
+    column.places = places or column.places
+    if len(parts) == 1:
+        return Chunk({"0": column}, next(iter(parts.values())).element_ids())
     ids = np.empty((len(which), 4), np.uint64)
-    lanes: dict[str, Column] = {}
-    for number, part in enumerate(parts):
-        lane = lanes[str(number)] = Lane(part or _NOTHING, which == number)
-        ids[lane.present] = lane.inner.element_ids()
-    return Chunk(lanes, ids)
+    for number, own in column.places.items():
+        ids[own] = parts[number].element_ids()
+    return Chunk({"0": column}, ids)
 
 
 def side_by_side(parts: Sequence[Chunk]) -> Chunk:
     """Row i is element i of every part."""
-    everywhere = np.ones(len(parts[0]), bool)
-    lanes: dict[str, Column] = {str(number): Lane(part, everywhere) for number, part in enumerate(parts)}
-    return Chunk(lanes, parts[0].element_ids(), parts[0].position, parts[0].stride)
+    columns: dict[str, Column] = {
+        str(number): Branches({number: part.at(START)}, np.full(len(part), number)) for number, part in enumerate(parts)
+    }
+    return Chunk(columns, parts[0].element_ids(), parts[0].position, parts[0].stride)
 
 
-def owed_in_lanes(owed: Sequence[Sequence[Owed]], merge: Owed) -> tuple[Owed, ...]:
-    inner = [debt._replace(lane=(number, *debt.lane)) for number, debts in enumerate(owed) for debt in debts]
-    return *inner, merge
+def as_rows(chunk: Chunk) -> Chunk:
+    """For an operator that `groups`: batches that are not yet collated become rows, and still wait for their steps."""
+    return chunk if chunk.bounds is None else side_by_side([chunk])
 
 
-def in_lane(chunk: Chunk, path: tuple[int, ...], work: Callable[[Chunk], Chunk]) -> Chunk:
-    """Applies `work` to one lane. If it comes back short, because a row failed, the chunk ends there too."""
-    if not path:
-        return work(chunk)
-    name = str(path[0])
-    lane = _lanes(chunk)[path[0]]
-    if not len(lane.inner):
-        return chunk
-    done = in_lane(lane.inner, path[1:], work)
-    if len(done) < len(lane.inner):
-        chunk = whole_elements(chunk, int(np.flatnonzero(lane.present)[len(done)]))
-    present = lane.present[: chunk.rows]
-    return chunk.holding(chunk.columns | {name: Lane(done.slice(0, int(present.sum())), present)})
-
-
-def _lanes(chunk: Chunk) -> list[Lane]:
-    return [column for column in chunk.columns.values() if isinstance(column, Lane)]
-
-
-class Merge(Step):
-    """Ends `interleave`."""
-
-    def __init__(self, label: str) -> None:
-        self.label = label
-
-    def apply(self, chunk: Chunk, task: Task) -> Chunk:
-        lanes = [lane for lane in _lanes(chunk) if len(lane.inner)]
-        if len(lanes) == 1:
-            return chunk.holding(lanes[0].inner.columns)
-        for lane in lanes:
-            if lane.inner.columns.keys() != lanes[0].inner.columns.keys():
-                raise unlike_names(list(lane.inner.columns), list(lanes[0].inner.columns))
-        rows, names = [np.flatnonzero(lane.present) for lane in lanes], lanes[0].inner.columns
-        return chunk.holding({name: interleaved([lane.inner.columns[name] for lane in lanes], rows) for name in names})
+def branches_in(chunk: Chunk) -> dict[str, Branches]:
+    return {name: column for name, column in chunk.columns.items() if isinstance(column, Branches)}
 
 
 class Unite(Step):
     """Ends `side_by_side`."""
 
+    counted = False
+
     def __init__(self, label: str) -> None:
         self.label = label
 
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
-        named = [item for lane in _lanes(chunk) for item in lane.inner.columns.items()]
+        parts = [part for column in branches_in(chunk).values() for part in column.compact().parts.values()]
+        named = [item for part in parts for item in part.columns.items()]
         checks.distinct([name for name, _ in named])
         return chunk.holding(dict(named))

@@ -1,52 +1,60 @@
-"""Steps: the stateless work that a chunk still owes, such as reading, mapping and collating."""
+"""Steps: stateless work on chunks, such as reading, mapping and collating."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
 
 from pipeflow.columns.chunk import Chunk
 from pipeflow.plan.protocol.placement import Place, Workers
 from pipeflow.plan.protocol.task import Task
 
+Columns = frozenset[str] | None  # None stands for all, or for any
+NO_COLUMNS: frozenset[str] = frozenset()
+
+
+def column_set(names: Iterable[str] | None) -> Columns:
+    return None if names is None else frozenset(names)
+
 
 class Step:
-    """A function from a chunk to a chunk with the same elements, unless a row fails or the step is a filter."""
+    """A function from a chunk to a chunk. The optimiser may run it later than written, or together with others.
+
+    It gives the same elements, unless it `resizes`, or a row fails: then it gives those before that row.
+    """
 
     label: str
     place: Place | Workers = Place.ANYWHERE
-    calls_user = False
+    reads: Columns = None
+    writes: Columns = None  # the columns whose values it makes, changes or removes
+
+    resizes = False  # it drops or multiplies elements
+    measures = False  # it gives `Chunk.measures`, for the operator that follows
     collates = False  # it turns groups of rows into batches
-    stacks = False  # ... which it needs to be of one shape
-    needs_types = False  # columns of only nulls or empty lists must first take the type of earlier rows
+    stacks = False  # ... for which they must have one shape
+    calls_user = False
+    needs_types = False  # `None` and `[]` in the columns that it reads must first take the type of earlier rows
     names_columns = False  # a user's rows decide which columns come out
+
     counted = True  # its rows are those that the statistics show for its node
+    merged_ids: tuple[int, ...] = ()  # of earlier nodes whose work it does too
     expands = False  # its output may be much larger than its input
     task_scale = 1  # how many times the usual bytes suit one of its tasks
-    row_bytes: float | None = None  # for a read that knows the size of its rows
-    writes: frozenset[str] | None = None  # the columns whose values it makes or removes; None for any
-    touches: frozenset[str] | None = None  # those, and the ones it reads
 
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
         raise NotImplementedError
 
+    def bytes_read_per_row(self) -> float:
+        """For a step that fills a chunk of row numbers."""
+        return 0
+
     def needs_steady_tasks(self) -> bool:
+        """Whether the size of tasks could show in the draws of a global generator, and so must not follow timing."""
         return self.calls_user and self.place is Place.CALLER
 
-    def divide(self, names: frozenset[str]) -> "tuple[Step, Step | None]":
-        """The part that yields these columns, and any part that can wait."""
+    def can_follow(self, reads: frozenset[str], writes: frozenset[str]) -> bool:
+        """Whether it may wait until after steps that were written after it, and that use these columns."""
+        if self.reads is None or self.writes is None:
+            return False
+        return self.writes.isdisjoint(reads | writes) and self.reads.isdisjoint(writes)
+
+    def split(self, names: frozenset[str]) -> "tuple[Step, Step | None]":
+        """The part that makes these columns, and any part that can wait."""
         return self, None
-
-    def absorb(self, node_id: int, later: "Step", later_node_id: int) -> "Step | None":
-        """One faster step in place of this one and the next."""
-        return None
-
-
-class Owed(NamedTuple):
-    """A step in one graph. `lane` leads to the input of a concat, zip or mix that it applies to."""
-
-    step: Step
-    node_id: int
-    lane: tuple[int, ...] = ()
-    moved_to: Workers | None = None
-
-    @property
-    def place(self) -> Place | Workers:
-        return self.moved_to or self.step.place

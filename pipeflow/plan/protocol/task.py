@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pipeflow.columns.base import Column
 from pipeflow.columns.builder import ColumnBuilder
 from pipeflow.columns.chunk import KEY, Chunk, join
-from pipeflow.columns.compiled import Intake
+from pipeflow.columns.compiled import Expected
+from pipeflow.columns.history import CutChunkError, TypeHistory
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nulls import NullColumn
 from pipeflow.errors import blamed_row
@@ -39,7 +41,7 @@ class StoppedError(BaseException):
 class CancelToken:
     """Tells running work that its pass was closed. Reading it costs less than an Event."""
 
-    off = False
+    cancelled = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CancelToken, ()
@@ -50,21 +52,51 @@ class Task:
     """What a step may know of the pass that it runs in, and how it reports rows that failed."""
 
     epoch: int
-    switch: CancelToken
+    token: CancelToken
     frozen: str | None = None  # why random draws are refused
     pin: bool = False
     shown_node: int | None = None  # the node whose output is for `preview`
     seeds_globals: bool = False
     stacks: bool = False  # one of its steps does
+    history: TypeHistory = dataclasses.field(default_factory=lambda: TypeHistory({}))
+    limit_bytes: int | None = None  # None if it has one element, and so cannot be cut
+    peak_bytes: int = 0
+
+    # Of the step that is running.
     node_id: int = 0
+    key: str = ""
     label: str = ""
+
     failure: Failure | None = None
     skipped: list[Failure] = dataclasses.field(default_factory=list)
     counts: dict[tuple[int, str], float] = dataclasses.field(default_factory=dict)
 
+    def fresh(self) -> "Task":
+        """A copy of a task that has not yet run."""
+        return dataclasses.replace(self, history=TypeHistory(self.history.known), skipped=[], counts={})
+
     def count(self, what: str, amount: float) -> None:
         key = self.node_id, what
         self.counts[key] = self.counts.get(key, 0) + amount
+
+    def stop_if_cancelled(self) -> None:
+        if self.token.cancelled:
+            raise StoppedError
+
+    def reserve(self, size: int) -> None:
+        """For a step that makes rows of unknown size. Past the limit, the task is cut up and run again."""
+        self.peak_bytes = max(self.peak_bytes, size)
+        if self.limit_bytes is not None and size > self.limit_bytes:
+            raise CutChunkError(0)
+
+    def typed(self, chunk: Chunk, name: str, for_cells: bool = False) -> Column:
+        """A column whose `None` and `[]` have the type of earlier rows."""
+        first_rows = None if self.limit_bytes is None else 1 if chunk.bounds is None else int(chunk.bounds[1])
+        return self.history.settle(f"{self.key} {name}", chunk.columns[name], first_rows, for_cells)
+
+    def argument(self, chunk: Chunk, name: str, for_cells: bool = True) -> Column:
+        """A column for a user's function. It is a copy, so that the rows can be run again whatever that does."""
+        return self.typed(chunk, name, for_cells).copy()
 
     def report(self, error: BaseException, ids: Array, skip: bool) -> bool:
         """Whether the row is skipped, so that the work goes on."""
@@ -79,25 +111,25 @@ class Task:
         self, function: Callable[..., Any], chunk: Chunk, arguments: Sequence[Iterable[Any]], skip: bool = False
     ) -> tuple[Chunk, Sequence[Any]]:
         """Calls a function with each row's cell of every argument. Returns the rows that got through, and results."""
-        results = ColumnBuilder(Intake(chunk.rows, stack=self.stacks, pin=self.pin))
-        spread = len(arguments) > 1  # Python inlines `function(cell)`, but not `function(*cells)`
+        results = ColumnBuilder(Expected(chunk.rows, self.stacks, self.pin, self.limit_bytes or 2**62))
+        unpack = len(arguments) > 1  # Python runs `function(cell)` faster than `function(*cells)`
         if skip:  # a cell that fails to be made would leave the others out of step
             arguments = list(map(list, arguments))
-        pending = zip(*arguments, strict=True) if spread else iter(arguments[0])
+        pending = zip(*arguments, strict=True) if unpack else iter(arguments[0])
         failed: list[int] = []
         with Calls(chunk.keys, self.node_id, results, self.frozen):
             for start, stop in self.seeded_runs(chunk):
                 run = pending if stop == chunk.rows else itertools.islice(pending, stop - start)
                 while len(results) < stop:
-                    if self.switch.off:
-                        raise StoppedError
+                    self.stop_if_cancelled()
                     try:
-                        results.extend(function, run, spread, self.switch)
+                        results.extend(function, run, unpack, self.token)
                     except Exception as error:
                         if not self.report(error, chunk.ids[len(results)], skip):
                             return _before(chunk, len(results), failed, results.rows)
                         failed.append(len(results))
                         results.skipped += 1
+                    self.reserve(results.size)
         return _before(chunk, chunk.rows, failed, results.rows)
 
     def seeded_runs(self, chunk: Chunk) -> Iterable[tuple[int, int]]:
@@ -139,12 +171,10 @@ class Task:
             self._attempt(chunk, 0, work, skip, done)
         if not done:
             return chunk.slice(0, 0).ungrouped().holding({name: NullColumn(0) for name in chunk.columns})
-        joined = join(done)
-        joined.position = chunk.position
-        return joined
+        return join(done).at(chunk.position, chunk.stride)
 
     def _attempt(self, part: Chunk, start: int, work: Work, skip: bool, done: list[Chunk]) -> bool:
-        """Whether the elements after these may go on."""
+        """Adds to `done`, and tells whether the elements after these may go on."""
         count, middle, skipped = len(done), len(part) // 2, len(self.skipped)
         try:
             done.append(work(part, start))
@@ -161,15 +191,10 @@ class Task:
         return self.report(error, part.ids[min(blamed_row(error), part.rows - 1)], skip and not middle)
 
 
-def whole_elements(chunk: Chunk, rows: int) -> Chunk:
-    """The elements that lie wholly within the first rows."""
-    return chunk.slice(0, rows if chunk.bounds is None else int(np.searchsorted(chunk.bounds, rows, "right")) - 1)
-
-
 def _regrouped(chunk: Chunk, done: Chunk) -> Chunk:
     if done.rows == chunk.rows:
         return chunk.holding(done.columns)
-    kept = whole_elements(chunk, done.rows)
+    kept = chunk.slice(0, chunk.elements_within(done.rows))
     return kept.holding(done.slice(0, kept.rows).columns)
 
 
@@ -178,5 +203,5 @@ def _before(chunk: Chunk, rows: int, failed: list[int], results: Sequence[Any]) 
         return chunk.take(np.delete(np.arange(rows), failed)), results
     if rows == chunk.rows:
         return chunk, results
-    kept = whole_elements(chunk, rows)
+    kept = chunk.slice(0, chunk.elements_within(rows))
     return kept, results[: kept.rows]

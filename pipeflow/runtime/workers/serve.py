@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import importlib.machinery
 import os
 import queue
 import signal
@@ -12,7 +11,6 @@ import threading
 from typing import Any
 
 from pipeflow.io import pickling
-from pipeflow.randomness import current
 from pipeflow.runtime.workers import shared_memory
 from pipeflow.runtime.workers.channel import IN_FLIGHT, Channel, Message
 from pipeflow.runtime.workers.local import worker
@@ -24,7 +22,6 @@ def main(connection: int, slots: int, worker_id: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform == "linux":  # ends even a function that never lets the listening thread run
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    sys.meta_path.insert(0, _SeedTorchOnImport())
     worker.id = worker_id
     channel = Channel(socket.socket(fileno=connection), slots if slots >= 0 else None, IN_FLIGHT)
     channel.connection.set_inheritable(False)
@@ -76,19 +73,3 @@ def run_pickled(task: pickling.Pickled, names: list[str], broadcasts: dict[str, 
         return pickling.dumps((function([broadcasts[name] for name in names], *arguments), None), reply=True)
     except Exception as error:
         return pickling.dumps((None, pickling.Portable(error)), reply=True)
-
-
-class _SeedTorchOnImport:
-    """A function may import torch in the middle of a task, after the global generators were seeded."""
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
-        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == "torch" else None
-        if spec is not None and spec.loader is not None:
-            execute = spec.loader.exec_module
-
-            def execute_and_seed(module: Any) -> None:
-                execute(module)
-                current.seed_torch()
-
-            spec.loader.exec_module = execute_and_seed  # type: ignore[method-assign]
-        return spec

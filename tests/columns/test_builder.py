@@ -12,7 +12,7 @@ import pipeflow as pf
 from pipeflow.columns.base import OutputFormat
 from pipeflow.columns.build import from_cells
 from pipeflow.columns.builder import ColumnBuilder
-from pipeflow.columns.compiled import Intake
+from pipeflow.columns.compiled import Expected
 from pipeflow.plan.protocol.task import CancelToken
 
 Pair = collections.namedtuple("Pair", ["left", "right"])
@@ -74,9 +74,7 @@ def described(cells):
 @given(runs=st.lists(st.tuples(kinds, st.lists(st.integers(0, 3), min_size=1)), min_size=1, max_size=3), data=st.data())
 def test_rows_that_are_taken_apart_give_the_same_column(runs, data):
     cells = [wrap(leaf(number)) for (wrap, leaf), numbers in runs for number in numbers]
-    collector = ColumnBuilder(
-        Intake(max(40, len(cells)), copy=data.draw(st.booleans()), stack=data.draw(st.booleans()))
-    )
+    collector = ColumnBuilder(Expected(max(40, len(cells)), stack=data.draw(st.booleans())))
     collector.extend(None, iter(cells), False, CancelToken())
     assert len(collector) == len(cells)
     assert described(collector.rows) == described(list(collector.rows)) == described(cells)
