@@ -120,16 +120,10 @@ def rank(size, where):
     calls, size = itertools.count(), int(size)
     rows = pf.RangeDataset(10**7).map(lambda x: (next(calls), x)[1]).shuffle()
     data = rows.batch(64).shard(size, 1) if where == "last" else rows.shard(size, 1).batch(64)
-    planning = timed(lambda: sum(1 for _ in data._node.open(_context(data)).chunks))
+    with data._passes.looking(data._node, needs=frozenset()) as context:  # it needs no column, so no step runs
+        planning = timed(lambda: sum(1 for _ in context.open()))
     delivered = sum(len(batch["index"]) for batch in data)
     return {"rows delivered": delivered, "rows mapped": next(calls), "planning s": planning}
-
-
-def _context(data):
-    from pipeflow.plan.protocol.node import Context, Graph
-    from pipeflow.runtime.run import Run
-
-    return Context.of(Run(Graph(data._node)))
 
 
 def dask():
@@ -202,7 +196,7 @@ def stats_cost():
         return timed(lambda: sum(1 for _ in data))
 
     def epoch_uncounted():
-        silent = {"add": nothing, "spent": nothing, "timed": lambda self, node_id, chunks: chunks}
+        silent = {"add": nothing, "spent": nothing, "timed": lambda self, node_id, chunks, counter: chunks}
         with mock.patch.multiple(meter.Meter, **silent), mock.patch.object(task.Task, "count", nothing):
             return epoch()
 

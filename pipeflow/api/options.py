@@ -37,14 +37,17 @@ class Options:
     def __post_init__(self) -> None:
         for name in ("output_numpy", "pin_memory", "progress"):
             checks.flag(name, getattr(self, name))
-        if self.output_numpy and (self.device is not None or self.pin_memory):
-            raise ValueError("device and pin_memory are for tensors, so they cannot be combined with output_numpy")
         if self.executor is not None and not hasattr(self.executor, "submit"):
             raise TypeError(f"executor must be a Dask Client or a concurrent.futures.Executor, not {self.executor!r}")
         if self.worker_init_fn is not None:
             checks.function("worker_init_fn", self.worker_init_fn)
         self.seed = checks.optional_integer("seed", self.seed, 0)
         self.timeout = None if self.timeout is None else checks.number("timeout", self.timeout) or None
+        self._choose_device()
+
+    def _choose_device(self) -> None:
+        if self.output_numpy and (self.device is not None or self.pin_memory):
+            raise ValueError("device and pin_memory are for tensors, so they cannot be combined with output_numpy")
         self.device = None if self.device is None else devices.parse_device(self.device)
         self.pin_memory = devices.can_pin() if self.pin_memory else getattr(self.device, "type", None) == "cuda"
 

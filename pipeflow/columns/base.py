@@ -2,6 +2,7 @@
 
 import enum
 import itertools
+import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
@@ -112,12 +113,13 @@ def in_lists(cells: Iterable[Any], bounds: list[int]) -> Iterator[list[Any]]:
 
 def export(arrays: Iterable[Array], dtype: np.dtype[Any], form: OutputFormat) -> Iterable[Any]:
     """Writable arrays of one dtype, as their receiver wants them. Arrays of objects hold text."""
-    if dtype.kind == "O" and form is OutputFormat.FUNCTION:
-        return (array.astype(np.dtypes.StringDType()) for array in arrays)
-    if dtype.kind == "O" or (dtype.kind in NUMERIC and form is OutputFormat.PYTHON):
-        return map(np.ndarray.tolist, arrays)
+    if dtype.kind == "O":
+        as_strings = operator.methodcaller("astype", np.dtypes.StringDType())
+        return map(as_strings if form is OutputFormat.FUNCTION else np.ndarray.tolist, arrays)
     if dtype.kind not in NUMERIC or form is OutputFormat.FUNCTION or form is OutputFormat.NUMPY:
         return arrays
+    if form is OutputFormat.PYTHON:
+        return map(np.ndarray.tolist, arrays)
     import torch
 
     return map(torch.from_numpy if form is OutputFormat.TORCH else memory.pinned_tensor, arrays)

@@ -33,15 +33,16 @@ def _labels(column: Column) -> Iterator[Array]:
     elif isinstance(column, Tensors):
         yield from _labels(column.inner)
     elif isinstance(column, Mixed):
-        yield column.which
-        for number, part in enumerate(column.parts):
-            for labels in _labels(part):
-                yield np.where(column.which == number, labels[column.rows % len(part)].T, -1).T
-    elif isinstance(column, Nullable) and not _is_listed(column.inner):
-        yield column.valid
-        yield from _labels(column.inner)
-    elif isinstance(column, Ragged | Arrays) and not _is_listed(column):
-        yield column.shapes()
+        yield from _labels_of_parts(column)
+    elif isinstance(column, Nullable | Ragged | Arrays) and not _is_listed(column):
+        yield from [column.valid, *_labels(column.inner)] if isinstance(column, Nullable) else [column.shapes()]
+
+
+def _labels_of_parts(column: Mixed) -> Iterator[Array]:
+    yield column.which
+    for number, part in enumerate(column.parts):
+        for labels in _labels(part):
+            yield np.where(column.which == number, labels[column.rows % len(part)].T, -1).T
 
 
 def _is_listed(column: Column) -> bool:

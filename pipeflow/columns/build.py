@@ -48,7 +48,7 @@ def from_cells(cells: Sequence[Any]) -> Column:
 
 def _from_one_class(cells: Sequence[Any], kind: type) -> Column | None:
     """The common cases, with no Python call for each cell."""
-    if kind is str or kind is bytes:
+    if kind in (str, bytes):
         return Objects(object_array(cells))
     if kind is type(None):
         return NullColumn(len(cells))
@@ -57,7 +57,7 @@ def _from_one_class(cells: Sequence[Any], kind: type) -> Column | None:
             return Dense(np.fromiter(cells, PYTHON_NUMBERS.get(kind, kind), len(cells)))
         except OverflowError:
             return None
-    if kind is np.ndarray or kind is ListArray:
+    if kind in (np.ndarray, ListArray):
         return _from_arrays(cells, FROM_LISTS if kind is ListArray else 0)
     if kind is list:
         return _from_flat_lists(cells)

@@ -121,7 +121,7 @@ def size_of(cell: Any) -> int:
         return _size_of_all(cell)
     if layout := Layout.of(cell):
         return _size_of_all(layout.values(cell))
-    if _is_image(cell):
+    if is_image(cell):
         return int(cell.width * cell.height * len(cell.getbands()))
     return 0 if cell is None else 8
 
@@ -130,7 +130,7 @@ def _size_of_all(cells: list[Any]) -> int:
     return 8 * len(cells) if PYTHON_NUMBERS.keys() >= set(map(type, cells)) else sum(map(size_of, cells))
 
 
-def _is_image(cell: Any) -> bool:
+def is_image(cell: Any) -> bool:
     return isinstance(cell, getattr(sys.modules.get("PIL.Image"), "Image", ()))
 
 
@@ -151,8 +151,8 @@ def snapshot(cell: Any) -> Any:
 def _copy_leaf(leaf: Any) -> Any:
     if is_tensor(leaf):
         return leaf.clone()
-    if _is_image(leaf):
-        image = leaf.copy()
-        image.format = leaf.format
+    if is_image(leaf) and not getattr(leaf, "tile", None):  # one that is opened but not loaded has no pixels to share
+        image = object.__new__(type(leaf))  # `copy()` alone would lose its file's name and format
+        vars(image).update(vars(leaf) | vars(leaf.copy()))
         return image
     return leaf.copy() if isinstance(leaf, np.ndarray | bytearray | set) else leaf

@@ -1,7 +1,8 @@
 """Chunks: the runs of rows that pass from operator to operator."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+import operator
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -143,19 +144,17 @@ def join(chunks: Sequence[Chunk]) -> Chunk:
     parts = [chunk for chunk in chunks if len(chunk)] or [chunks[0]]
     if len(parts) == 1:
         return parts[0]
-    first, names = parts[0], dict.fromkeys(name for part in parts for name in part.columns)
-    columns = {name: concat([part.columns.get(name, NullColumn(part.rows)) for part in parts]) for name in names}
-    joined = Chunk(columns, np.concatenate([part.ids for part in parts]), first.position, first.stride)
-    joined.measures = _joined(part.measures for part in parts)
+    first, ids = parts[0], np.concatenate([part.ids for part in parts])
+    joined = Chunk(_joined_columns(parts), ids, first.position, first.stride)
     if first.bounds is not None:
-        joined.bounds = offsets_of(np.concatenate([sizes_of(part) for part in parts]))
-        joined.labels = _joined(part.labels for part in parts)
-    return joined
+        labels = np.concatenate(list(map(operator.attrgetter("labels"), parts)))
+        return joined.grouped(np.concatenate(list(map(sizes_of, parts))), labels)
+    return joined if first.measures is None else joined.measured(np.concatenate(list(map(measures_of, parts))))
 
 
-def _joined(arrays: Iterable[Array | None]) -> Array | None:
-    present = [array for array in arrays if array is not None]
-    return np.concatenate(present) if present else None
+def _joined_columns(parts: list[Chunk]) -> dict[str, Column]:
+    names = dict.fromkeys(name for part in parts for name in part.columns)
+    return {name: concat([part.columns.get(name, NullColumn(part.rows)) for part in parts]) for name in names}
 
 
 def sizes_of(grouped: Chunk) -> Array:

@@ -89,12 +89,16 @@ def _lend(column: Column, description: Any) -> Column:
 def _describe(cell: Any) -> Any:
     """Such as "int64" for a number, "torch.float32 0 4" for rows of four, or a dict of these."""
     if isinstance(cell, np.ndarray | np.generic) or is_plain_tensor(cell):
-        dtype = "T" if getattr(cell.dtype, "kind", "") == "T" else str(cell.dtype)
-        shape = (0, *cell.shape[1:]) if cell.ndim else ()
-        return "object" if " " in dtype or "V" in dtype else " ".join(map(str, [dtype, *shape]))
+        return _describe_array(cell)
     if type(cell) is dict and cell and all(type(name) is str for name in cell):
         return {name: _describe(field) for name, field in cell.items()}
     return "list" if type(cell) is list else "object"
+
+
+def _describe_array(cell: Any) -> str:
+    kind = getattr(cell.dtype, "kind", "")
+    shape = (0, *cell.shape[1:]) if cell.ndim else ()
+    return "object" if kind == "V" else " ".join(map(str, ["T" if kind == "T" else cell.dtype, *shape]))
 
 
 def _example(description: Any) -> Column:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeflow.columns.base import Column, Concat, OutputFormat, cut
-from pipeflow.columns.cells import IMMUTABLE, size_of, snapshot
+from pipeflow.columns.cells import IMMUTABLE, is_image, size_of, snapshot
 from pipeflow.columns.memory import Array
 
 _LARGE_BYTES, _BYTES_AT_ONCE = 2**12, 2**17
@@ -33,7 +33,10 @@ class Objects(Column):
         return len(self.items)
 
     def take(self, indices: Array) -> Self:
-        return type(self)(self.items[indices], self.mutable).copy()
+        items = self.items[indices]
+        for image in filter(is_image, items) if self.mutable else ():
+            image.load()  # or else it could not be copied, and an edit would reach its source
+        return type(self)(items, self.mutable).copy()
 
     def slice(self, start: int, stop: int) -> Self:
         return type(self)(self.items[start:stop], self.mutable)

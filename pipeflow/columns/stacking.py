@@ -32,22 +32,24 @@ def collate(name: str, column: Column, sizes: Array, leaf: LeafCollator) -> Colu
         return Tensors(collate(name, column.inner, sizes, leaf), column.viewed_as)
     if isinstance(column, Mixed):
         return concat([collate(name, unify(name, rows), np.array([len(rows)]), leaf) for rows in split(column, sizes)])
+    if isinstance(column, NullColumn) and column.lists and leaf is not as_lists:
+        column = column.untyped()
+    return leaf(name, _without_nulls(name, column), sizes)
+
+
+def _without_nulls(name: str, column: Column) -> Column:
+    """Among floats they become NaN, and text and objects keep `None`. All other nulls raise."""
     if isinstance(column, Ragged) and isinstance(column.values, Nullable):  # these rows may have none of the nulls
-        column = type(column).of(column.flat(), column.lengths)
+        column = column.of(column.flat(), column.lengths)
     column = with_nan(column)
-    _refuse_nulls(name, column)
-    keeps_gaps = not isinstance(column, NullColumn) or leaf is as_lists or (leaf is stack and not column.lists)
-    return leaf(name, column if keeps_gaps else column.untyped(), sizes)  # type: ignore[attr-defined]
-
-
-def _refuse_nulls(name: str, column: Column) -> None:
     cells = column.values if isinstance(column, Ragged) else column
-    if isinstance(cells, Nullable):
-        row = np.argmax(cells.nulls())
-        if isinstance(column, Ragged):
-            row = np.cumsum(column.lengths).searchsorted(row, "right")
-        error = ValueError(f"column {name!r} has nulls, which a tensor cannot hold; use fill_null or drop_null first")
-        raise blame(error, int(row))
+    if not isinstance(cells, Nullable):
+        return column
+    row = np.argmax(cells.nulls())
+    if isinstance(column, Ragged):
+        row = np.cumsum(column.lengths).searchsorted(row, "right")
+    error = ValueError(f"column {name!r} has nulls, which a tensor cannot hold; use fill_null or drop_null first")
+    raise blame(error, int(row))
 
 
 def split(column: Column, sizes: Array) -> list[Column]:

@@ -11,7 +11,7 @@ from pipeflow.plan.protocol.graph import Graph
 from pipeflow.plan.protocol.node import Node
 from pipeflow.plan.protocol.placement import Place, Workers
 from pipeflow.plan.protocol.request import Request
-from pipeflow.plan.protocol.step import NO_COLUMNS, Step
+from pipeflow.plan.protocol.step import NO_COLUMNS, Columns, Step
 
 
 class _Edge(NamedTuple):
@@ -107,9 +107,14 @@ def _previous_map(node: RowNode, request: Request) -> tuple[MapNode, Request] | 
         if len(earlier.inputs) != 1 or earlier.joins or earlier.measure:
             return None
         request = earlier.ask(_with_index(earlier, request))
-        step = earlier.step
-        used = request.needs if step is None else step.reads if step.writes == NO_COLUMNS else None
-        if used is None or ((used or step) and not node.step.can_follow(used, NO_COLUMNS)):
+        if not _can_wait_for(node.step, earlier.step, request.needs):
             return None
         earlier = earlier.input
     return earlier, request
+
+
+def _can_wait_for(step: Step, between: Step | None, needs: Columns) -> bool:
+    """Whether work on the columns of `step` can wait for a filter, or else for an operator that `needs` these."""
+    if between is not None:
+        return between.writes == NO_COLUMNS and between.reads is not None and step.can_follow(between.reads, NO_COLUMNS)
+    return needs is not None and (not needs or step.can_follow(needs, NO_COLUMNS))

@@ -96,13 +96,17 @@ def _may_run_early(steps: Steps, consumer: Request) -> bool:
     return not (consumer.numbers_only or (consumer.rearranged and any(own.step.collates for own in leaves(steps))))
 
 
+def _decides(planned: PlannedStep) -> bool:
+    """Whether the next operator depends on it, whatever columns that reads."""
+    return any(own.step.resizes or own.step.measures for own in leaves([planned]))
+
+
 def _needed_for(steps: Steps, needs: frozenset[str]) -> tuple[Steps, Steps]:
     reads, writes = needs, NO_COLUMNS  # of the consumer, and of the steps found so far to run now
     now: list[PlannedStep] = []
     later: list[PlannedStep] = []
     for number, planned in reversed(list(enumerate(steps))):
-        decides = any(own.step.resizes or own.step.measures for own in leaves([planned]))
-        if not decides and (not (needs or now) or planned.step.can_follow(reads, writes)):
+        if not _decides(planned) and (not (needs or now) or planned.step.can_follow(reads, writes)):
             later.append(planned)
             continue
         early, late = planned.step.split(reads | writes)

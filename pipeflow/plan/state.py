@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeflow.columns.chunk import Position
-from pipeflow.ops.ranks.shard import Shard
+from pipeflow.ops.ranks.shard import shards_in
 from pipeflow.plan import migration
 from pipeflow.plan.protocol.graph import Graph
 from pipeflow.plan.protocol.node import Node
@@ -52,8 +52,8 @@ def describe_pass(graph: Graph, seed: int, epoch: int) -> str:
 
 def _bound_ranks(graph: Graph) -> list[list[int]]:
     """The size and rank of each shard whose position means nothing to another rank."""
-    shards = [node for node in graph.nodes if isinstance(node, Shard)]
-    return [list(shard.size_and_rank()) for shard in shards if not shard.is_last(graph) or shard.deals_fragments(graph)]
+    early = [shard for shard in shards_in(graph) if not shard.is_last(graph) or shard.deals_fragments(graph)]
+    return [list(shard.size_and_rank()) for shard in early]
 
 
 def _flattened(position: Position) -> list[list[Any]]:

@@ -34,7 +34,6 @@ class Calls:
 class _Thread(threading.local):
     calls: Calls | None = None
     spare: "np.random.Generator | None" = None
-    global_seed = 0
 
 
 _thread = _Thread()
@@ -80,12 +79,8 @@ def fresh_key() -> int:
 
 def seed_global_generators(key: int, salt: int) -> None:
     """Seeds `random`, NumPy and torch. Call it only in worker processes: in the main one these are the user's."""
-    seed = _thread.global_seed = combine(key, salt)
+    seed = combine(key, salt)
     random.seed(seed)
     np.random.seed([seed >> 32, seed & 0xFFFFFFFF, 1])  # without the 1, NumPy would repeat `random`'s draws
-    seed_torch()
-
-
-def seed_torch() -> None:
     if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(_thread.global_seed)
+        torch.default_generator.manual_seed(seed)

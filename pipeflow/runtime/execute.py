@@ -15,6 +15,7 @@ from pipeflow.columns.memory import Array
 from pipeflow.io.pickling import Portable
 from pipeflow.plan.physical import PlannedStep, Steps, map_leaves
 from pipeflow.plan.protocol.branches import Branches, branches_in
+from pipeflow.plan.protocol.step import Columns
 from pipeflow.plan.protocol.task import Failure, Task
 from pipeflow.runtime.workers import local
 from pipeflow.runtime.workers.external import process_identity
@@ -53,10 +54,7 @@ def _apply(planned: PlannedStep, chunk: Chunk, task: Task) -> Chunk:
     task.label, memory.thread.pinning = step.label, task.pin and not step.calls_user
     started, rows = time.perf_counter(), chunk.rows
     try:
-        if step.needs_types:
-            names = [name for name in chunk.columns if step.reads is None or name in step.reads]
-            chunk = chunk.holding(chunk.columns | {name: task.typed(chunk, name) for name in names})
-        chunk = step.apply(chunk, task)
+        chunk = step.apply(_typed(chunk, step.reads, task) if step.needs_types else chunk, task)
     except Exception as error:  # a fault of the whole chunk, such as a missing column
         task.report(error, chunk.ids[0], skip=False)
         chunk = chunk.slice(0, 0)
@@ -64,6 +62,11 @@ def _apply(planned: PlannedStep, chunk: Chunk, task: Task) -> Chunk:
     if step.counted:
         task.count("rows", rows if step.collates else chunk.rows)
     return chunk.at(chunk.position, 0) if step.resizes else chunk
+
+
+def _typed(chunk: Chunk, names: Columns, task: Task) -> Chunk:
+    typed = {name: task.typed(chunk, name) for name in chunk.columns if names is None or name in names}
+    return chunk.holding(chunk.columns | typed)
 
 
 def _run_branches(branches: Mapping[int, Steps], chunk: Chunk, name: str, task: Task) -> Chunk:

@@ -31,7 +31,7 @@ class Meter:
         self.counts[node_id, "waiting"] += seconds
         self.spent(seconds)
 
-    def timed(self, node_id: int, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    def timed(self, node_id: int, chunks: Iterator[Chunk], counter: str) -> Iterator[Chunk]:
         """Books the time inside an operator, less that of its inputs."""
         thread = self._thread
         while True:
@@ -42,5 +42,5 @@ class Meter:
             self.counts[node_id, "busy"] += own
             if chunk is None:
                 return
-            self.counts[node_id, "planned"] += len(chunk)
+            self.counts[node_id, counter] += len(chunk)
             yield chunk

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from pipeflow.columns.chunk import START, Chunk, Position, join
 from pipeflow.columns.memory import Array
+from pipeflow.ops.rows.nodes import RECOUNT
 from pipeflow.plan.physical import leaves
 from pipeflow.plan.protocol.context import Context, RandomAccess
 from pipeflow.plan.protocol.graph import Graph
@@ -55,9 +56,9 @@ class _OperatorContext(Context):
         return _OperatorContext(self._run, self._operator.inputs[number], salt, as_rank, self._depth)
 
     def open(self, position: Position = START) -> Iterator[Chunk]:
-        run = self._run
-        chunks = run.meter.timed(self.node_id, run.owning(self._deep(self._node.open)(self, position)))
-        chunks = self._through_stages(chunks, position)
+        chunks = self._run.owning(self._deep(self._node.open)(self, position))
+        counter = "recounted" if self._node is RECOUNT else "planned"  # it shares the id of the node before it
+        chunks = self._through_stages(self._run.meter.timed(self.node_id, chunks, counter), position)
         return _each_on_new_stack(chunks) if self._needs_new_stack else chunks
 
     def _through_stages(self, chunks: Iterator[Chunk], position: Position) -> Iterator[Chunk]:

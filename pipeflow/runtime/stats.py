@@ -104,9 +104,10 @@ def summarise(plan: Plan, meter: Meter, clock: Clock) -> Stats:
     steps: dict[Node, StepStats] = {}
     for node, inputs in graph.inputs.items():
         own = counts[graph.ids[node]]
+        counted = (own[counter] for counter in ("rows", "recounted", "planned") if counter in own)
         steps[node] = StepStats(
             name=node.title,
-            rows=int(own.get("rows", own.get("planned", steps[inputs[0]].rows if inputs else 0))),
+            rows=int(next(counted, steps[inputs[0]].rows if inputs else 0)),
             busy=own.get("busy", 0.0),
             waiting=own.get("waiting", 0.0),
             workers=int(own.get("workers", "waiting" in own)),

@@ -2,15 +2,16 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from pipeflow.columns.arrays import Dense
+from pipeflow.columns.arrays import FROM_LISTS, RAGGED, Dense, Ragged, marks_of
 from pipeflow.columns.base import Column, OutputFormat
 from pipeflow.columns.build import from_cells
 from pipeflow.columns.cells import snapshot
+from pipeflow.columns.objects import Objects, Strings
 from pipeflow.randomness.current import fresh_key, rng
 from pipeflow.randomness.draws import Draws
 
@@ -76,8 +77,8 @@ class Transform:
 
     def __call__(self, *cells: Any) -> Any:
         draws = Draws(np.array([fresh_key()], np.uint64), 0) if self.random else _NO_DRAWS
-        columns = self.apply([from_cells([cell]) for cell in cells], draws)
-        results = [column.cells(OutputFormat.FUNCTION)[0] for column in columns]
+        inputs = [from_cells([cell]) for cell in cells]
+        results = [marked_like(own, inputs[0]).cells(OutputFormat.FUNCTION)[0] for own in self.apply(inputs, draws)]
         return results[0] if len(results) == 1 else tuple(results)
 
     def __repr__(self) -> str:
@@ -88,16 +89,19 @@ class Transform:
 
 def map_cells(call: Callable[..., Any], columns: list[Column], draws: Draws, no_rng: str | None = None) -> list[Column]:
     """Calls a user's code on each row. Cells are copied in and out, since it may edit one or reuse a buffer."""
-    rows = zip(*map(_copied_cells, columns), strict=True)
+    rows = zip(*(column.copy().each(OutputFormat.FUNCTION) for column in columns), strict=True)
     results = draws.call_each(lambda cells: snapshot(call(*cells)), rows, no_rng)
     fields = zip(*(result if type(result) is tuple else (result,) for result in results), strict=True)
     return list(map(from_cells, fields))
 
 
-def _copied_cells(column: Column) -> Iterable[Any]:
-    if isinstance(column, Dense):  # one copy of the whole array is faster than one for each row
-        return column.copy().each(OutputFormat.FUNCTION)
-    return map(snapshot, column.each(OutputFormat.FUNCTION))
+def marked_like(result: Column, source: Column) -> Column:
+    """A transform's result counts as a column of lists if its input did, or if it made sequences from text."""
+    from_text = isinstance(source.values if isinstance(source, Ragged) else source, Objects | Strings)
+    marks = FROM_LISTS | RAGGED if from_text else marks_of(source)
+    if type(result) is Ragged and (not isinstance(result.values, Dense) or result.values.array.ndim == 1):
+        return Ragged(result.values, result.starts, result.lengths, result.exclusive, marks)
+    return Dense(result.array, marks & FROM_LISTS) if isinstance(result, Dense) else result
 
 
 def flatten(operations: Sequence[Any]) -> list[Any]:

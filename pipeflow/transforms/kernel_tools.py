@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeflow.columns.arrays import Arrays, Dense, Ragged, array_views
+from pipeflow.columns.arrays import RAGGED, Arrays, Dense, Ragged, array_views, marks_of
 from pipeflow.columns.base import NUMERIC, Column, OutputFormat
 from pipeflow.columns.build import from_cells
 from pipeflow.columns.joining import concat
@@ -52,6 +52,8 @@ def on_stacks(column: Column, function: Callable[[Array, slice], Array]) -> Colu
         result = from_cells(done)
         if isinstance(result, Arrays):
             result.borrowed = any(map(np.may_share_memory, cells, done))
+        elif isinstance(result, Dense) and result.array.ndim > 1 and marks_of(arrays) & RAGGED:
+            result = result.as_ragged()  # these rows came out equally long only by chance
     return Tensors(result, None) if isinstance(column, Tensors) else result
 
 

@@ -11,7 +11,7 @@ from pipeflow.api.display.style import STYLE
 from pipeflow.columns.base import OutputFormat
 from pipeflow.columns.chunk import Chunk
 from pipeflow.columns.nested import Layout
-from pipeflow.ops.batching.pad import SHOWN_MASK
+from pipeflow.ops.batching.pad import WithMask
 from pipeflow.runtime.stats import aligned
 
 _ITEMS, _CHARACTERS, _THUMBNAILS = 8, 48, 5
@@ -68,8 +68,9 @@ class Preview:
     def __init__(self, chunk: Chunk | None, batched: bool) -> None:
         columns = chunk.columns if chunk else {}
         cells = {name: column.cells(OutputFormat.NUMPY) for name, column in columns.items()}
-        self._cells = {name: cells[name] for name in cells if not name.startswith(SHOWN_MASK)}
-        self._masks = {name.removeprefix(SHOWN_MASK): cells[name] for name in cells.keys() - self._cells}
+        padded = {name: own for name, own in cells.items() if isinstance(own[0], WithMask)}
+        self._cells = cells | {name: [cell.values for cell in own] for name, own in padded.items()}
+        self._masks = {name: [cell.mask for cell in own] for name, own in padded.items()}
         self._rows, self._batched = range(len(next(iter(self._cells.values()), []))), batched
 
     def _heading(self, cells: list[Any]) -> str:

@@ -51,12 +51,15 @@ class GeneratorDataset(Dataset):
             node = _in_batches(node, batch_sampler, collate_fn, workers, options)
         elif collate_fn is not None:
             raise ValueError("collate_fn here needs batch_sampler; for batches of one size, give it to batch()")
-        typed = Dataset(with_options(node, **options))
-        if column_types is not None and len(column_types) != len(names or ()):
-            raise ValueError("column_types needs one dtype for each of column_names")
-        for name, dtype in zip(names or (), column_types or (), strict=False):
-            typed = typed.map(TypeCast(dtype), name)
-        super().__init__(typed._node)
+        super().__init__(_cast(with_options(node, **options), names or (), column_types))
+
+
+def _cast(node: Node, names: Sequence[str], dtypes: Sequence[Any] | None) -> Node:
+    if dtypes is not None and len(dtypes) != len(names):
+        raise ValueError("column_types needs one dtype for each of column_names")
+    for name, dtype in zip(names, dtypes or (), strict=False):
+        node = Dataset(node).map(TypeCast(dtype), name)._node
+    return node
 
 
 def _source(source: Any, names: tuple[str, ...] | None, workers: Workers | None) -> Node:

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any, Unpack, overload
 
 import numpy as np
@@ -49,21 +49,26 @@ def _row_count(name: str, part: Any) -> int:
 
 
 def _named_parts(data: Any, names: tuple[str, ...] | None) -> dict[str, Any]:
-    if type(data) is np.ndarray and not (names or data.dtype.names):  # flat_map may come here for every row
-        return {"column_0": data}
-    if hasattr(data, "columns") or hasattr(data, "features"):
-        raise TypeError(f"a {type(data).__name__} is a table; give it to ArrowDataset")
     if isinstance(data, np.ndarray) and data.dtype.names:
         data = {name: data[name] for name in data.dtype.names}
+    if hasattr(data, "columns") or hasattr(data, "features"):
+        raise TypeError(f"a {type(data).__name__} is a table; give it to ArrowDataset")
     if isinstance(data, Mapping):
-        if names and set(names) <= set(data):
-            return {name: data[name] for name in names}
-        names, data = names or checks.names("the keys of data", list(data)), tuple(data.values())
-    parts = data if isinstance(data, tuple) and data else (data,)
-    names = names or (tuple(default_names(len(parts))) if parts is data else ("column_0",))
-    if len(names) != len(parts):
+        return _renamed(data, names)
+    return _labelled(data, names) if isinstance(data, tuple) and data else _labelled([data], names or ["column_0"])
+
+
+def _renamed(data: Mapping[Any, Any], names: tuple[str, ...] | None) -> dict[str, Any]:
+    """`names` choose among the keys if they are all keys, and else replace them."""
+    if names and set(names) <= set(data):
+        return {name: data[name] for name in names}
+    return _labelled(list(data.values()), names or checks.names("the keys of data", list(data)))
+
+
+def _labelled(parts: Sequence[Any], names: Sequence[str] | None) -> dict[str, Any]:
+    if names and len(names) != len(parts):
         raise ValueError(f"column_names has {len(names)} names for {len(parts)} columns; a tuple gives several columns")
-    return dict(zip(names, parts, strict=True))
+    return dict(zip(names or default_names(len(parts)), parts, strict=True))
 
 
 def _columns(parts: dict[str, Any]) -> dict[str, Column]:

@@ -1,8 +1,8 @@
 """The step that pads grouped rows."""
 
-import functools
+import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from pipeflow.columns.casting import fitted
 from pipeflow.columns.cells import tensor_as_array
 from pipeflow.columns.chunk import Chunk, sizes_of
 from pipeflow.columns.memory import Array
-from pipeflow.columns.nested import Struct, Tensors
+from pipeflow.columns.nested import Layout, Struct, Tensors
 from pipeflow.columns.stacking import collate, lengths_along, stack
 from pipeflow.errors import blame
 from pipeflow.ops.batching.collate import Collator
@@ -22,7 +22,12 @@ from pipeflow.ops.batching.pad_options import Padding, PadInfo, new_names, parse
 from pipeflow.plan.protocol.placement import Place, Workers
 from pipeflow.plan.protocol.task import Task
 
-SHOWN_MASK = "\0mask of "  # starts the name of a column that only `preview` gets
+
+class WithMask(NamedTuple):
+    """The cells that `preview` gets for a padded column."""
+
+    values: Any
+    mask: Any
 
 
 class Pad(Collator):
@@ -75,10 +80,9 @@ class Pad(Collator):
     def _choose(self, columns: dict[str, Column]) -> Sequence[str]:
         if self.named:
             return self.named
-        chosen = [name for name in self.implied or columns if _has_axis(columns[name])]
-        if not self.implied and not self._needs_choice():
-            return []
-        if self._needs_choice() and (not chosen or (len(chosen) > 1 and not self.implied)):
+        needed = self._needs_choice()
+        chosen = [name for name in self.implied or (columns if needed else ()) if _has_axis(columns[name])]
+        if needed and (not chosen or (len(chosen) > 1 and not self.implied)):
             raise ValueError(
                 f"the columns with an axis are {chosen}; say with columns= which the padding options are for"
             )
@@ -102,39 +106,30 @@ class Pad(Collator):
     def _padded(self, chunk: Chunk, task: Task) -> dict[str, Column]:
         sizes, chosen = sizes_of(chunk), self._choose(chunk.columns)
         lengths, masks = self._added(chosen)
-        self._check_aligned(chunk.columns, chosen)
-        batches, measures = {}, {}
-        for name, column in chunk.columns.items():
-            measures[name] = leaves = _Leaves(self, name, name in chosen, chunk, task)
-            batches[name] = collate(name, column, sizes, functools.partial(leaves.pad, _viewed_as(column)))
-        added: list[tuple[str, Column]] = [
-            (new, Batches.of(Dense(measures[name].measured()[0]), sizes)) for name, new in lengths.items()
-        ]
-        for name, new in masks.items():
-            arrays = padding.masks(*measures[name].measured(), sizes, self.left)
-            added.append((new, Arrays([mask.T for mask in arrays] if self.time_major else arrays, borrowed=False)))
-        for name in measures if task.node_id == task.shown_node else ():
-            if measures[name].padded_any():
-                arrays = padding.masks(*measures[name].measured(), sizes, self.left)
-                added.append((SHOWN_MASK + name, Arrays(arrays, borrowed=False)))
-        checks.distinct([*batches, *(name for name, _ in added)])
-        return batches | dict(added)
+        if self.truncate:
+            self._check_aligned(chunk.columns, chosen)
+        padders = {name: _ColumnPadder(self, name, name in chosen, chunk, task) for name in chunk.columns}
+        batches = {name: padder.padded(sizes) for name, padder in padders.items()}
+        added = [(new, Batches.of(Dense(padders[name].measured()[0]), sizes)) for name, new in lengths.items()]
+        masked = [(new, padders[name].masks(sizes, self.time_major)) for name, new in masks.items()]
+        checks.distinct([*batches, *lengths.values(), *masks.values()])
+        return batches | dict(added) | dict(masked)
 
     def _check_aligned(self, columns: dict[str, Column], chosen: Sequence[str]) -> None:
         """Cutting the tokens but not their tags would shift one against the other, unnoticed."""
-        if not self.truncate:
-            return
-        limits = {name: self.fixed_length(name) or (self.max_length if name in chosen else None) for name in columns}
-        shapes = {name: column.shapes() for name, column in columns.items()}
-        lengths = {name: s[:, self.axis] for name, s in shapes.items() if s is not None and s.shape[1] > self.axis}
-        for name, cut in lengths.items():
-            if (limit := limits[name]) and cut.max() > limit and cut.min() < cut.max():
-                for other, whole in lengths.items():
-                    if not limits[other] and np.array_equal(cut, whole):
-                        raise ValueError(
-                            f"column {name!r} would be truncated while {other!r}, of the same lengths, stays whole; "
-                            f"give columns=[{name!r}, {other!r}]"
-                        )
+        lengths = _lengths_of(columns, self.axis)
+        limits = {name: self.fixed_length(name) or (self.max_length if name in chosen else None) for name in lengths}
+        for (name, cut), (other, whole) in itertools.permutations(lengths.items(), 2):
+            if not limits[other] and max(cut.min(), limits[name] or cut.max()) < cut.max() and (cut == whole).all():
+                raise ValueError(
+                    f"column {name!r} would be truncated while {other!r}, of the same lengths, stays whole; "
+                    f"give columns=[{name!r}, {other!r}]"
+                )
+
+
+def _lengths_of(columns: dict[str, Column], axis: int) -> dict[str, Array]:
+    shapes = {name: column.shapes() for name, column in columns.items()}
+    return {name: own[:, axis] for name, own in shapes.items() if own is not None and own.shape[1] > axis}
 
 
 def _has_axis(column: Column) -> bool:
@@ -144,11 +139,7 @@ def _has_axis(column: Column) -> bool:
     return shapes is not None and shapes.shape[1] > 0
 
 
-def _viewed_as(column: Column) -> str | None:
-    return column.viewed_as if isinstance(column, Tensors) else None
-
-
-class _Leaves:
+class _ColumnPadder:
     """Pads the arrays of one column, and remembers their lengths for `lengths` and `masks`."""
 
     def __init__(self, step: Pad, name: str, chosen: bool, chunk: Chunk, task: Task) -> None:
@@ -156,8 +147,14 @@ class _Leaves:
         self.fixed, self.value = step.info.get(name, (None, None))
         self._seen: dict[str, list[tuple[Array, Array]]] = {}
 
-    def padded_any(self) -> bool:
-        return any(self._seen.values())
+    def padded(self, sizes: Array) -> Column:
+        batches = collate(self.name, self.chunk.columns[self.name], sizes, self._pad_field)
+        shown = self.task.node_id == self.task.shown_node and any(self._seen.values())
+        return Struct(Layout(WithMask, (0, 1)), [batches, self.masks(sizes, False)]) if shown else batches
+
+    def masks(self, sizes: Array, transposed: bool) -> Column:
+        arrays = padding.masks(*self.measured(), sizes, self.step.left)
+        return Arrays([mask.T for mask in arrays] if transposed else arrays, borrowed=False)
 
     def measured(self) -> tuple[Array, Array]:
         """Each row's length, and each batch's width. Of several fields, the longest counts."""
@@ -168,17 +165,32 @@ class _Leaves:
         lengths, widths = (np.max(values, axis=0) for values in zip(*fields, strict=True))
         return lengths, widths
 
-    def pad(self, viewed_as: str | None, leaf: str, column: Column, sizes: Array) -> Column:
-        column, step = padding.text_as_arrays(column), self.step
+    def _pad_field(self, field: str, column: Column, sizes: Array) -> Column:
+        column = padding.text_as_arrays(column)
         dtype, shapes = dtype_of(column), column.shapes()
         nested = isinstance(column, Ragged) and not isinstance(column.values, Dense)
         if dtype is None or shapes is None or not shapes.shape[1] or nested:
-            if self.fixed and leaf == self.name:
-                raise ValueError(f"pad_info gives column {leaf!r} the shape {list(self.fixed)}, but it has no axis")
-            return stack(leaf, column, sizes)
-        column, shapes = self._within_limits(leaf, column, shapes)
-        targets = np.maximum.reduceat(shapes, offsets_of(sizes)[:-1])
-        seen = self._seen.setdefault(leaf, []) if shapes.shape[1] > step.axis else []
+            if self.fixed and field == self.name:
+                raise ValueError(f"pad_info gives column {field!r} the shape {list(self.fixed)}, but it has no axis")
+            return stack(field, column, sizes)
+        column = self._within_limits(field, column, shapes)
+        return self._pad_arrays(field, column, sizes, shapes, dtype)
+
+    def _pad_arrays(self, field: str, column: Column, sizes: Array, shapes: Array, dtype: np.dtype[Any]) -> Column:
+        targets, time_major = self._targets(field, shapes, sizes), self.chosen and self.step.time_major
+        if isinstance(column, Dense) and not time_major and (targets == shapes[0]).all():
+            return Batches.of(column, sizes)
+        self.task.count("data", int(shapes.prod(1).sum()))
+        self.task.count("slots", int(targets.prod(1) @ sizes))
+        arrays = padding.pad(column, sizes, targets, self._fill(field, dtype), self.step.left)
+        if time_major:
+            arrays = [np.ascontiguousarray(np.moveaxis(array, self.step.axis + 1, 0)) for array in arrays]
+        return Arrays(arrays, borrowed=False)
+
+    def _targets(self, field: str, shapes: Array, sizes: Array) -> Array:
+        """For each batch, the shape that its rows are padded to."""
+        step, targets = self.step, np.maximum.reduceat(shapes, offsets_of(sizes)[:-1])
+        seen = self._seen.setdefault(field, []) if shapes.shape[1] > step.axis else []
         if self.chosen:
             first, labels = sum(len(widths) for _, widths in seen), self.chunk.labels
             least = labels[first : first + len(sizes)] if step.labels_are_widths and labels is not None else 0
@@ -187,44 +199,39 @@ class _Leaves:
             targets[:, axis] = size or targets[:, axis]
         if shapes.shape[1] > step.axis:
             seen.append((shapes[:, step.axis], targets[:, step.axis]))
-        time_major = self.chosen and step.time_major
-        if isinstance(column, Dense) and not time_major and (targets == shapes[0]).all():
-            return Batches.of(column, sizes)
-        self.task.count("data", int(shapes.prod(1).sum()))
-        self.task.count("slots", int(targets.prod(1) @ sizes))
-        arrays = padding.pad(column, sizes, targets, self._fill(leaf, dtype, viewed_as), step.left)
-        if time_major:
-            arrays = [np.ascontiguousarray(np.moveaxis(array, step.axis + 1, 0)) for array in arrays]
-        return Arrays(arrays, borrowed=False)
+        return targets
 
-    def _fill(self, leaf: str, dtype: np.dtype[Any], viewed_as: str | None) -> Any:
+    def _fill(self, field: str, dtype: np.dtype[Any]) -> Any:
         if self.value is None:
             return np.array("NaT", dtype) if dtype.kind == "M" else "" if dtype.kind == "O" else 0
-        if viewed_as:
+        if isinstance(column := self.chunk.columns[self.name], Tensors) and column.viewed_as:
             import torch
 
-            return tensor_as_array(torch.tensor(self.value, dtype=getattr(torch, viewed_as)))[0][()]
-        return fitted(f"the value in pad_info for {leaf!r}", self.value, dtype)
+            return tensor_as_array(torch.tensor(self.value, dtype=getattr(torch, column.viewed_as)))[0][()]
+        return fitted(f"the value in pad_info for {field!r}", self.value, dtype)
 
-    def _within_limits(self, leaf: str, column: Column, shapes: Array) -> tuple[Column, Array]:
-        step, rank = self.step, shapes.shape[1]
-        if self.fixed and len(self.fixed) != rank:
-            raise ValueError(f"pad_info gives column {leaf!r} the shape {list(self.fixed)}, but it has {rank} axes")
+    def _limits(self, field: str, rank: int) -> list[int | None]:
+        step, limits = self.step, list(self.fixed or [None] * rank)
+        if len(limits) != rank:
+            raise ValueError(f"pad_info gives column {field!r} the shape {limits}, but it has {rank} axes")
         if self.chosen and step.axis >= rank:
-            raise ValueError(f"axis={step.axis}, but the rows of column {leaf!r} have {rank} axes")
-        limits = list(self.fixed or [None] * rank)
+            raise ValueError(f"axis={step.axis}, but the rows of column {field!r} have {rank} axes")
         if self.chosen and step.max_length:
             limits[step.axis] = min(step.max_length, limits[step.axis] or step.max_length)
-        for axis, limit in enumerate(limits):
+        return limits
+
+    def _within_limits(self, field: str, column: Column, shapes: Array) -> Column:
+        """Truncates the rows, and `shapes` with them."""
+        for axis, limit in enumerate(self._limits(field, shapes.shape[1])):
             if limit is None or shapes[:, axis].max() <= limit:
                 continue
-            if not step.truncate or axis != step.axis or not self.chosen:
+            if not self.step.truncate or axis != self.step.axis or not self.chosen:
                 row = int(np.argmax(shapes[:, axis] > limit))
                 message = (
-                    f"column {leaf!r} has a row of length {shapes[row, axis]} along axis {axis}, over the limit of "
+                    f"column {field!r} has a row of length {shapes[row, axis]} along axis {axis}, over the limit of "
                     f"{limit}; raise the limit, or give truncate='right' or 'left' for this column and axis"
                 )
                 raise blame(ValueError(message), row)
-            column = padding.truncated(column, axis, limit, step.truncate)
+            column = padding.truncated(column, axis, limit, self.step.truncate)
             shapes[:, axis] = np.minimum(shapes[:, axis], limit)
-        return column, shapes
+        return column

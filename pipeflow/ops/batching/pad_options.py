@@ -42,19 +42,19 @@ class Padding:
 def parse_pad_info(pad_info: PadInfo | None) -> dict[str, tuple[tuple[int | None, ...] | None, Any]]:
     if pad_info is not None and not isinstance(pad_info, Mapping):
         raise TypeError(f"pad_info must be a dict such as {{'ids': ([128], 0)}}, not {pad_info!r}")
-    parsed = {}
-    for name, entry in (pad_info or {}).items():
-        shape, value = (None, None) if entry is None else entry if _is_pair(entry) else (entry, None)
-        if not _is_pair(entry or (None, None)) or not (shape is None or isinstance(shape, list | tuple)):
-            raise TypeError(f"pad_info[{name!r}] must be (shape, value), such as ([128], 0) or (None, -1): {entry!r}")
-        what = f"each size in pad_info[{name!r}]"
-        sizes = shape and tuple(checks.optional_integer(what, None if size == -1 else size) for size in shape)
-        parsed[name] = sizes or None, value
-    return parsed
+    return {
+        name: _shape_and_value(name, (None, None) if own is None else own) for name, own in (pad_info or {}).items()
+    }
 
 
-def _is_pair(entry: Any) -> bool:
-    return isinstance(entry, tuple | list) and len(entry) == 2
+def _shape_and_value(name: str, entry: Any) -> tuple[tuple[int | None, ...] | None, Any]:
+    match entry:
+        case [None | [*_] as shape, value]:
+            what = f"each size in pad_info[{name!r}]"
+            return tuple(
+                checks.optional_integer(what, None if size == -1 else size) for size in shape or ()
+            ) or None, value
+    raise TypeError(f"pad_info[{name!r}] must be (shape, value), such as ([128], 0) or (None, -1): {entry!r}")
 
 
 def new_names(option: str, value: Any) -> bool | dict[str, str]:

@@ -1,12 +1,13 @@
 """`concat`, and what it shares with `mix`: rows of several datasets with the same columns."""
 
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeflow import checks
-from pipeflow.columns.base import offsets_of
+from pipeflow.columns.base import Column, offsets_of
 from pipeflow.columns.chunk import START, Chunk, Position
 from pipeflow.columns.joining import interleaved
 from pipeflow.columns.memory import Array
@@ -48,12 +49,13 @@ class Merge(Step):
         (column,) = (own.compact() for own in branches_in(chunk).values())
         parts, rows = [column.parts[number] for number in column.places], list(column.places.values())
         self.check([part.columns for part in parts])
-        names = dict.fromkeys([*(self.known or ()), *(name for part in parts for name in part.columns)])
-        merged = {}
-        for name in (name for name in names if self.kept is None or name in self.kept):
-            cells = [part.columns.get(name) or NullColumn(len(part)) for part in parts]
-            merged[name] = cells[0] if len(cells) == 1 else interleaved(cells, rows)
-        return chunk.holding(merged)
+        names = dict.fromkeys(itertools.chain(self.known or (), *(part.columns for part in parts)))
+        return chunk.holding({n: _merged(n, parts, rows) for n in names if self.kept is None or n in self.kept})
+
+
+def _merged(name: str, parts: list[Chunk], rows: list[Array]) -> Column:
+    columns = [part.columns.get(name) or NullColumn(len(part)) for part in parts]
+    return columns[0] if len(columns) == 1 else interleaved(columns, rows)
 
 
 class Joining(Node):

@@ -5,7 +5,7 @@ from typing import Any
 
 from pipeflow.columns.chunk import Chunk, Position
 from pipeflow.ops.order.take import Taken, first_elements
-from pipeflow.ops.ranks.shard import Shard
+from pipeflow.ops.ranks.shard import Shard, shards_in
 from pipeflow.ops.ranks.tail import OTHER_CHOICES, split_tail
 from pipeflow.plan.protocol.context import Context, Purpose
 from pipeflow.plan.protocol.graph import Graph
@@ -64,6 +64,6 @@ class EqualiseSteps(Node):
 
 def with_equal_steps(batches: Node) -> Node:
     """A node that batches rows, followed by `EqualiseSteps` if it needs one."""
-    earlier = Graph(batches).nodes if batches.sharded and batches.batched == 1 else []
-    shards = [node for node in earlier if isinstance(node, Shard) and node.spreads]
+    earlier = shards_in(Graph(batches)) if batches.sharded and batches.batched == 1 else []
+    shards = [shard for shard in earlier if shard.spreads]
     return EqualiseSteps(batches, shards) if shards else batches

@@ -157,8 +157,7 @@ class Shard(Node):
         rounds = itertools.chain([first], rounds)
         del first
         if ending == "spread" and size > 1 and not self.endless:
-            for chunk, is_tail in split_tail(rounds, size, size - 1, lambda count: _missing(count, size, splittable)):
-                yield chunk.positioned(_Dealt("tail", chunk.position, size)) if is_tail else chunk
+            yield from _with_equal_shares(rounds, size, splittable)
         else:
             yield from (chunk for chunk in rounds if len(chunk) >= size or self._keeps_short_round(context, ending))
 
@@ -166,6 +165,15 @@ class Shard(Node):
         if ending == "keep" and self._promises_equal_steps(context.request) and context.length() is None:
             raise ValueError(f"the elements do not divide evenly among the ranks, so {UNEQUAL_STEPS}")
         return ending != "drop"
+
+
+def shards_in(graph: Graph) -> list[Shard]:
+    return [node for node in graph.nodes if isinstance(node, Shard)]
+
+
+def _with_equal_shares(rounds: Iterator[Chunk], size: int, splittable: bool) -> Iterator[Chunk]:
+    for chunk, is_tail in split_tail(rounds, size, size - 1, lambda count: _missing(count, size, splittable)):
+        yield chunk.positioned(_Dealt("tail", chunk.position, size)) if is_tail else chunk
 
 
 def _missing(batches: int, size: int, splittable: bool) -> int:

@@ -45,6 +45,11 @@ class ColumnMapping:
     def written(self) -> frozenset[str] | None:
         return None if self.inputs is None else frozenset((*self.inputs, *(self.outputs or ())))
 
+    def leads_into(self, later: "ColumnMapping") -> bool:
+        """Whether a later map takes exactly the results of this one, and leaves its own in their place."""
+        names = self.outputs or self.inputs
+        return self.last and later.first and later.last and later.inputs == names and later.outputs in (None, names)
+
     def names_after(self, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
         """For `per_batch_map`, which gets all columns by default."""
         checks.present(self.inputs, names)

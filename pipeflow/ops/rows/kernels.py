@@ -7,12 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeflow import checks
-from pipeflow.columns.arrays import FROM_LISTS, RAGGED, Dense, Ragged, marks_of
 from pipeflow.columns.base import Column, counting_within
 from pipeflow.columns.chunk import Chunk
 from pipeflow.columns.joining import concat
 from pipeflow.columns.memory import Array
-from pipeflow.columns.objects import Objects, Strings
 from pipeflow.columns.stacking import restack, unstack_all
 from pipeflow.ops.rows.column_mapping import ColumnMapping
 from pipeflow.plan.protocol.placement import Place, Workers
@@ -20,7 +18,7 @@ from pipeflow.plan.protocol.step import Step, column_set
 from pipeflow.plan.protocol.task import Task
 from pipeflow.randomness.draws import Draws
 from pipeflow.randomness.keys import combine, scramble
-from pipeflow.transforms.base import Transform
+from pipeflow.transforms.base import Transform, marked_like
 from pipeflow.transforms.read_file import ReadFile
 
 _BULKY_ROWS, _UNSIZED_ROWS = 4, 64
@@ -48,10 +46,9 @@ class Kernels(Step):
     def __post_init__(self) -> None:
         self.transforms = _fused(self.transforms)
         kernels = [numbered.transform for numbered in self.transforms]
-        self.calls_user = any(kernel.calls_user for kernel in kernels)
+        self.calls_user = any(kernel.calls_user or hasattr(kernel, "cell") for kernel in kernels)
         self.expands = any(kernel.expands or kernel.heavy for kernel in kernels)
-        usual = Place.SHARED_POOL if any(kernel.heavy for kernel in kernels) else Place.ANYWHERE
-        self.place = self.workers or (Place.CALLER if self.calls_user else usual)
+        self.place = self.workers or _usual_place(kernels)
         self.reads, self.writes = column_set(self.mapping.inputs), self.mapping.written()
 
     @classmethod
@@ -71,12 +68,9 @@ class Kernels(Step):
 
     def leads_into(self, later: "Kernels") -> bool:
         """Whether the two could be one step."""
-        if self.resizes or later.resizes or not (self.mapping.last and later.mapping.first and later.mapping.last):
+        if self.resizes or later.resizes or ((self.calls_user or later.calls_user) and self.workers != later.workers):
             return False
-        if (self.calls_user or later.calls_user) and self.workers != later.workers:
-            return False
-        names = self.mapping.outputs or self.mapping.inputs
-        return later.mapping.inputs == names and later.mapping.outputs in (None, names)
+        return self.mapping.leads_into(later.mapping)
 
     @staticmethod
     def merged(run: Sequence[tuple["Kernels", int]]) -> "Kernels":
@@ -92,7 +86,7 @@ class Kernels(Step):
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
         def work(part: Chunk, _: int) -> Chunk:
             inputs = self.mapping.read(part.columns)
-            columns = [_marked(result, inputs[0]) for result in self._run(self.transforms, inputs, part.keys, task)]
+            columns = [marked_like(result, inputs[0]) for result in self._run(self.transforms, inputs, part.keys, task)]
             return part.holding(self.mapping.write(part.columns, columns))
 
         checks.present(self.mapping.inputs, chunk.columns)  # no row is at fault for that, so none may be skipped
@@ -118,20 +112,17 @@ class Kernels(Step):
         return [concat(slices) for slices in zip(*parts, strict=True)]
 
 
+def _usual_place(kernels: list[Transform]) -> Place:
+    if any(kernel.calls_user for kernel in kernels):
+        return Place.CALLER
+    return Place.SHARED_POOL if any(kernel.heavy for kernel in kernels) else Place.ANYWHERE
+
+
 def _rows_at_once(transform: Transform, last: bool) -> int | None:
     """Large results go on to the next transform a few at a time, and those of unknown size are counted as they come."""
     if transform.bulky and not last:
         return _BULKY_ROWS
     return _UNSIZED_ROWS if transform.bulky or isinstance(transform, ReadFile) else None
-
-
-def _marked(result: Column, source: Column) -> Column:
-    """A transform's result is a column of lists if its input was one, or if it made sequences of text."""
-    if type(result) is Ragged and (not isinstance(result.values, Dense) or result.values.array.ndim == 1):
-        from_text = isinstance(source.values if isinstance(source, Ragged) else source, Objects | Strings)
-        marks = FROM_LISTS | RAGGED if from_text else marks_of(source)
-        return Ragged(result.values, result.starts, result.lengths, result.exclusive, marks)
-    return Dense(result.array, marks_of(source) & FROM_LISTS) if isinstance(result, Dense) else result
 
 
 def _on_rows(transform: Transform, columns: list[Column], draws: Draws, depth: int) -> list[Column]:

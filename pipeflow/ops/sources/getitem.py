@@ -31,21 +31,21 @@ class Fetch(Step):
             numbers, names = chunk.ids[:, ROW].astype(np.int64), self.names or default_names(len(tensors))
             if len(names) == len(tensors):
                 return chunk.holding({n: from_array(t).take(numbers) for n, t in zip(names, tensors, strict=True)})
-        if getattr(self.source, "__getitems__", None):
+        if _fetches_many(self.source):
             earlier, done = (
                 task.failure,
                 task.call_on_many(functools.partial(self._fetch_many, task), chunk, _ONE_ROW_ONLY),
             )
             if task.failure is None or _ONE_ROW_ONLY not in task.failure.error.args:
                 return done
-            task.failure = earlier  # such as torch's Subset, around a dataset that draws for each row
+            task.failure = earlier  # it draws for each row, so each must be fetched alone
         chunk, rows = task.call_each(self.source.__getitem__, chunk, [chunk.ids[:, ROW].tolist()])
         return task.on_rows(
             chunk, lambda part, start: part.holding(from_rows(rows[start : start + part.rows], self.names))
         )
 
     def needs_steady_tasks(self) -> bool:
-        return hasattr(self.source, "__getitems__") or super().needs_steady_tasks()
+        return _fetches_many(self.source) or super().needs_steady_tasks()
 
     def _fetch_many(self, task: Task, chunk: Chunk) -> Chunk:
         numbers = chunk.ids[:, ROW].tolist()
@@ -55,6 +55,13 @@ class Fetch(Step):
         fetched = chunk.holding({name: column.copy() for name, column in from_rows(rows, self.names).items()})
         task.reserve(fetched.nbytes())
         return fetched
+
+
+def _fetches_many(source: Any) -> bool:
+    """torch's `Subset` only loops over `__getitem__`, and would not copy a buffer that its dataset reuses."""
+    while type(source) is getattr(sys.modules.get("torch.utils.data"), "Subset", None):
+        source = source.dataset
+    return bool(getattr(source, "__getitems__", None))
 
 
 def _plain_tensors(source: Any) -> Any:
