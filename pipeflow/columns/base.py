@@ -14,6 +14,7 @@ from pipeflow.columns.memory import Array
 Concat = Callable[[Sequence["Column"]], "Column"]
 
 NUMERIC = "biufc"
+_BLOCK = 2**15
 
 
 class OutputFormat(enum.Enum):
@@ -135,7 +136,9 @@ def spans(starts: Array, lengths: Array) -> Array:
     """`range(start, start + length)` for each pair, joined."""
     offsets = offsets_of(lengths)
     indices: Array = (starts - offsets[:-1]).repeat(lengths)
-    indices += np.arange(len(indices))
+    for start in range(0, len(indices), _BLOCK):  # a second array of the whole size would cost fresh pages
+        block = indices[start : start + _BLOCK]
+        block += np.arange(start, start + len(block))
     return indices
 
 

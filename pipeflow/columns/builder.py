@@ -6,8 +6,6 @@ from typing import Any
 
 from pipeflow.columns.compiled import CompiledLoop, Expected
 
-_WORTH_COMPILING = 32  # rows, unless they are to be stacked
-
 
 class ColumnBuilder:
     """Splits each row into its fields, by the layout of the first. Once one does not fit that, all are kept whole.
@@ -16,8 +14,7 @@ class ColumnBuilder:
     """
 
     def __init__(self, expected: Expected) -> None:
-        self._expected, self.skipped = expected, 0
-        self._wants_pattern = expected.rows >= (2 if expected.stack else _WORTH_COMPILING)
+        self._expected, self.skipped, self._has_pattern = expected, 0, False
         self._loop = CompiledLoop(None, expected)
 
     def __len__(self) -> int:
@@ -44,12 +41,10 @@ class ColumnBuilder:
         """
         call = "cells" if function is None else "function(*cells)" if unpack else "function(cells)"
         misfits = []
-        if self._wants_pattern:
-            self._loop.run(call, function, itertools.islice(pending, 1), token)
-            if not (first := self.rows):
-                return
-            self._wants_pattern, self._loop = False, CompiledLoop(first[0], self._expected)
-            misfits = self._loop.run("cells", None, iter(first), token)  # such as a tensor that is not contiguous
+        for cells in () if self._has_pattern else itertools.islice(pending, 1):
+            first = [cells if function is None else function(*cells) if unpack else function(cells)]
+            self._has_pattern, self._loop = True, CompiledLoop(first[0], self._expected)
+            misfits = self._loop.run("cells", None, map(first.pop, [0]), token)  # such as a tensor that has gaps
         if not (misfits or token.cancelled or self.full):
             misfits = self._loop.run(call, function, pending, token)
         if misfits:

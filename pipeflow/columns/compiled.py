@@ -36,7 +36,7 @@ _DEEPEST, _WIDEST = 4, 64
 _MEMORY = ctypes.c_char * 2**48
 _LOOP = """
 def loop(owner, function, pending, token, {parameters}):
-    room = owner.room
+    room, alone = owner.room, object()
     try:
         for cells in pending:
             row = {call}
@@ -65,9 +65,15 @@ class CompiledLoop:
         self._expected, self.room = expected, expected.most_bytes
         self._arguments: list[Any] = []
         self._checks: list[str] = []
+        self._containers = ["cells"]
+        self._copies: list[str] = []
         self._stores: list[str] = []
         self.rows: Sequence[Any] = self._part(pattern, "row", 0)
-        self._source = len(self._arguments), ("\n" + " " * 12).join(self._checks + self._stores)
+        release = [f"{' = '.join(self._containers)} = None"] if self._copies else []
+        self._source = (
+            len(self._arguments),
+            ("\n" + " " * 12).join([*self._checks, *release, *self._copies, *self._stores]),
+        )
 
     def run(self, call: str, function: Any, pending: Iterator[Any], token: Any) -> list[Any]:
         """Stops at a row that does not fit, and returns it in a list."""
@@ -109,7 +115,7 @@ class CompiledLoop:
         if self._expected.stack and _LARGE <= cell.nbytes <= largest:
             return self._stacked(cell, name)
         if cell.nbytes > _SMALL:
-            return self._any(cell, name)
+            return self._large_array(name) if type(cell) is np.ndarray else self._any(cell, name)
         self._require_like(cell, name)
         if cell.ndim == 1:
             self._stores.append(f"room -= {name}.nbytes")
@@ -118,9 +124,19 @@ class CompiledLoop:
         marks = FROM_LISTS if type(cell) is ListArray else 0
         return Packed(self._leaf(f"{name}.tobytes()"), cell.dtype, cell.shape[1:], marks)
 
+    def _large_array(self, name: str) -> list[Any]:
+        """Once the row around it is released, an array that owns its memory and has no other reference is ours."""
+        self._require(f"type({name}) is {self._given(np.ndarray)}")
+        self._copies += [
+            f"if not {name}.flags.owndata or getrefcount({name}) > getrefcount(alone): {name} = snapshot({name})",
+            f"room -= {name}.nbytes",
+        ]
+        return self._leaf(name)
+
     def _structure(self, cell: Any, name: str, depth: int) -> Fields:
         kind, layout = type(cell), Layout.of(cell)
         assert layout is not None
+        self._containers.append(name)
         names = [f"{name}_{number}" for number in range(len(cell))]
         self._require(f"type({name}) is {self._given(kind)}", f"len({name}) == {len(cell)}")
         if kind is dict:
@@ -184,12 +200,8 @@ def _is_real_tensor(cell: Any) -> bool:
 @functools.lru_cache(maxsize=256)
 def _compiled(call: str, arguments: int, body: str) -> Callable[..., list[Any]]:
     parameters = ", ".join(f"given{number}" for number in range(arguments))
-    scope: dict[str, Any] = {
-        "snapshot": snapshot,
-        "size_of": size_of,
-        "IMMUTABLE": IMMUTABLE,
-        "memory": _MEMORY.from_address,
-    }
+    scope: dict[str, Any] = {"IMMUTABLE": IMMUTABLE, "memory": _MEMORY.from_address}
+    scope |= {function.__name__: function for function in (snapshot, size_of, sys.getrefcount)}
     exec(compile(_LOOP.format(parameters=parameters, call=call, body=body), f"<{__name__}>", "exec"), scope)
     loop: Callable[..., list[Any]] = scope["loop"]
     return loop

@@ -38,7 +38,9 @@ def canonical(encoding: str) -> str:
 
 
 def line_ends(data: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) or data.count(b"\r")
+    codes = np.frombuffer(data, np.uint8)  # in blocks, since one large temporary array would cost fresh pages
+    counts = (np.count_nonzero(codes[start : start + 2**17] == ord("\n")) for start in range(0, len(data), 2**17))
+    return int(sum(counts)) or data.count(b"\r")
 
 
 def after_last_line(data: bytes, start: int = 0, stop: int | None = None) -> int:

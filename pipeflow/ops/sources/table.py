@@ -128,19 +128,21 @@ class Read(Step):
         return self.source.row_sizes.get(name, lambda: self.table[name].nbytes() / max(1, len(self.table[name])))
 
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
-        rows, table = chunk.ids[:, ROW].astype(np.int64), self.table
-        columns = dict(chunk.columns or dict.fromkeys(table, Unread()))
+        rows = chunk.ids[:, ROW].astype(np.int64)
+        columns = dict(chunk.columns or dict.fromkeys(self.table, Unread()))
         for name, column in columns.items():
             if isinstance(column, Unread) and (self.writes is None or name in self.writes):
-                columns[name] = _gather(table[name], rows, task)
+                columns[name] = self._gather(name, rows, task)
         return chunk.holding(columns)
 
-
-def _gather(column: Column, rows: Array, task: Task) -> Column:
-    """The task was sized for rows of the mean size, and these may be far larger."""
-    if isinstance(column, Strings):  # the one kind that is copied by `take`, and varies in size
-        task.reserve(int((column.offsets()[rows + 1] - column.offsets()[rows]).sum()))
-    taken = column.take(rows)
-    if not isinstance(taken, Dense | Strings):
-        task.reserve(taken.nbytes())
-    return taken
+    def _gather(self, name: str, rows: Array, task: Task) -> Column:
+        """The task was sized for rows of the mean size, and these may be far larger."""
+        column = self.table[name]
+        if isinstance(column, Strings):  # the one kind that varies in size and is copied by `take`
+            largest = self.source.row_sizes.get((name, max), lambda: column.row_bytes().max())
+            if largest * len(rows) > (task.limit_bytes or np.inf):
+                task.reserve(int((column.offsets()[rows + 1] - column.offsets()[rows]).sum()))
+        taken = column.take(rows)
+        if not isinstance(taken, Dense | Strings):
+            task.reserve(taken.nbytes())
+        return taken
