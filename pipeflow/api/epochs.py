@@ -7,8 +7,12 @@ import threading
 from collections.abc import Iterator
 
 from pipeflow import config
+from pipeflow.ops.ranks.shard import shards_in
+from pipeflow.plan.physical import Plan
+from pipeflow.plan.protocol import tuning
 from pipeflow.plan.protocol.context import Context, Purpose
 from pipeflow.plan.protocol.graph import Graph
+from pipeflow.plan.protocol.memo import Memo
 from pipeflow.plan.protocol.node import Node
 from pipeflow.plan.protocol.request import Request
 from pipeflow.plan.protocol.step import Columns
@@ -26,6 +30,16 @@ class Passes:
     def __init__(self) -> None:
         self.next_epoch = 0
         self._seeds: dict[bool, int] = {}
+        self._plans = Memo()
+
+    def graph(self, node: Node) -> Graph:
+        return self._plans.latest("graph", node, lambda: Graph(node))
+
+    def plan(self, graph: Graph, equal_steps: bool) -> Plan:
+        """Planning takes as long as a short pass, so a plan is used again while all that it depends on is the same."""
+        world = [(*shard.size_and_rank(), shard.deals_fragments(graph)) for shard in shards_in(graph)]
+        key = graph, equal_steps, tuning.current, world
+        return self._plans.latest("plan", key, lambda: physical_plan(Request(graph, equal_steps=equal_steps)))
 
     def claim(self, epoch: int | None) -> int:
         with _claiming:

@@ -17,8 +17,6 @@ from pipeflow.plan import state as states
 from pipeflow.plan.physical import Plan
 from pipeflow.plan.protocol.graph import Graph
 from pipeflow.plan.protocol.node import Node
-from pipeflow.plan.protocol.request import Request
-from pipeflow.plan.rewrites import physical_plan
 from pipeflow.runtime import device as devices
 from pipeflow.runtime.meter import Meter
 from pipeflow.runtime.operators import context_of
@@ -44,7 +42,7 @@ class DatasetIterator(Generic[T]):
         if checks.integer("num_epochs", num_epochs, -1) == 0:
             raise ValueError("num_epochs must be at least 1, or -1 for no limit")
         self._passes, self._num_epochs, self._options, self._for_trainer = passes, num_epochs, options, for_trainer
-        self._graph = self._usual_graph = Graph(node)  # they differ while an old state finishes its epoch
+        self._graph = self._usual_graph = passes.graph(node)  # they differ while an old state finishes its epoch
         self._unpack = as_tuples if tuples else as_dicts
         self._seed, self._loops_done, self._closed = options.seed, 0, False
         self._meter, self._clock, self._busy = Meter(), Clock(), threading.Lock()
@@ -99,14 +97,11 @@ class DatasetIterator(Generic[T]):
         self._ready = ready
         return first
 
-    def _new_plan(self) -> Plan:
-        return physical_plan(Request(self._graph, equal_steps=self._for_trainer))
-
     def _start(self) -> Iterator[OutputBuffer]:
         options, retrying = self._options, self._claimed
         if self._epoch is None or not self._claimed:
             self._epoch, self._claimed = self._passes.claim(self._epoch), True
-        self._plan, self._process = self._new_plan(), os.getpid()
+        self._plan, self._process = self._passes.plan(self._graph, self._for_trainer), os.getpid()
         run = Run(self._plan, self._own_seed(), self._epoch, pin=options.pin_memory, meter=self._meter)
         run.timeout, run.worker_init_fn, run.executor = options.timeout, options.worker_init_fn, options.executor
         self._stop, context = weakref.finalize(self, run.close), context_of(run)
@@ -195,7 +190,7 @@ class DatasetIterator(Generic[T]):
         >>> figures.steps[0].rows
         100
         """
-        stats = summarise(self._plan or self._new_plan(), self._meter, self._clock)
+        stats = summarise(self._plan or self._passes.plan(self._graph, self._for_trainer), self._meter, self._clock)
         print(stats)
         return stats
 

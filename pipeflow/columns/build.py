@@ -43,7 +43,7 @@ def from_cells(cells: Sequence[Any]) -> Column:
     kind = type(cells[0])
     alike = isinstance(cells, Lists) or operator.countOf(map(type, cells), kind) == len(cells)
     column = _from_one_class(cells, kind) if alike else None
-    return _from_any_classes([normalise(cell) for cell in cells]) if column is None else column
+    return _from_any_classes(cells) if column is None else column
 
 
 def _from_one_class(cells: Sequence[Any], kind: type) -> Column | None:
@@ -149,14 +149,22 @@ def _signature(cell: Any) -> Hashable:
     return "huge" if is_huge(cell) else "object"
 
 
-def _from_any_classes(cells: list[Any]) -> Column:
+def _from_any_classes(cells: Sequence[Any]) -> Column:
+    present = [cell for cell in cells if cell is not None]
+    if len(present) < len(cells):
+        return _with_none(from_cells(present), cells)
     groups: dict[Hashable, list[int]] = {}
-    for row, cell in enumerate(cells):
+    for row, cell in enumerate(cells := list(map(normalise, present))):
         groups.setdefault(_signature(cell), []).append(row)
-    if groups.keys() == {"object", "null"}:
-        return Objects.of(cells)
     parts = [_from_alike([cells[row] for row in rows], signature) for signature, rows in groups.items()]
     return parts[0] if len(parts) == 1 else interleaved(parts, list(map(np.array, groups.values())))
+
+
+def _with_none(present: Column, cells: Sequence[Any]) -> Column:
+    missing = np.array([cell is None for cell in cells])
+    gaps = NullColumn(len(cells) - len(present))
+    parts = [present, gaps.untyped() if type(present) is Objects else gaps]
+    return interleaved(parts, [np.flatnonzero(~missing), np.flatnonzero(missing)])
 
 
 def _from_alike(cells: list[Any], signature: Hashable) -> Column:

@@ -30,8 +30,8 @@ from pipeflow.columns.collected import Fields, Lists, Packed, PackedTensors, Sta
 from pipeflow.columns.lists import ListArray
 from pipeflow.columns.nested import Layout, Tensors
 
-_SMALL = 2**12  # bytes up to which a second copy costs less than keeping an array
-_LARGE, _LARGEST_BLOCK = 2**15, 2**30
+_SMALL = 2**15  # up to this many bytes, copying twice as bytes costs less than one copy as an array
+_LARGEST_BLOCK = 2**30
 _DEEPEST, _WIDEST = 4, 64
 _MEMORY = ctypes.c_char * 2**48
 _LOOP = """
@@ -98,7 +98,7 @@ class CompiledLoop:
         if _is_numeric_array(cell) or _is_real_tensor(cell):
             return self._array(cell, name)
         if type(cell) is list and cell and IMMUTABLE.issuperset(map(type, cell)):
-            return self._list(name)
+            return self._list(cell, name)
         return self._any(cell, name)
 
     def _any(self, cell: Any, name: str) -> list[Any]:
@@ -112,13 +112,12 @@ class CompiledLoop:
 
     def _array(self, cell: Any, name: str) -> Any:
         largest = min(_LARGEST_BLOCK, self._expected.most_bytes) // self._expected.rows
-        if self._expected.stack and _LARGE <= cell.nbytes <= largest:
+        if self._expected.stack and _SMALL < cell.nbytes <= largest:
             return self._stacked(cell, name)
         if cell.nbytes > _SMALL:
             return self._large_array(name) if type(cell) is np.ndarray else self._any(cell, name)
         self._require_like(cell, name)
-        if cell.ndim == 1:
-            self._stores.append(f"room -= {name}.nbytes")
+        self._stores.append(f"room -= {name}.nbytes" if cell.ndim == 1 else f"room -= {cell.nbytes:d}")
         if not isinstance(cell, np.ndarray):
             return self._tensor(cell, name)
         marks = FROM_LISTS if type(cell) is ListArray else 0
@@ -173,10 +172,12 @@ class CompiledLoop:
         self._checks.append(f"{target}[len({self._given(rows)})] = {name}{'.detach()' if tensor else ''}")
         return Stacked(block, rows)
 
-    def _list(self, name: str) -> Lists:
+    def _list(self, cell: list[Any], name: str) -> Lists:
         items: list[Any] = []
         self._require(f"type({name}) is list")
-        self._require(f"IMMUTABLE.issuperset(map(type, {name}))")
+        if type(cell[0]) is int:  # only integers add up to one, and `sum` is far faster than a look at each type
+            self._checks += [f"try: total = sum({name})", "except Exception: return [row]"]
+        self._require("type(total) is int" if type(cell[0]) is int else f"IMMUTABLE.issuperset(map(type, {name}))")
         self._stores.append(f"{(all_items := self._given(items))} += {name}; room -= 8 * len({name})")
         return Lists(items, self._leaf(f"len({all_items})"))
 

@@ -8,11 +8,8 @@ import numpy as np
 class ListArray(np.ndarray[Any, Any]):
     """An array that refuses `+` with a list. Its user expects that to append, and NumPy would shift every id."""
 
-    def _holds_ids(self) -> bool:
-        return self.ndim == 1 and (self.dtype.kind in "iu" or not self.size)
-
     def _addend(self, other: Any) -> Any:
-        if isinstance(other, list) and self._holds_ids():
+        if isinstance(other, list) and self.ndim == 1 and (self.dtype.kind in "iu" or not self.size):
             raise TypeError(
                 "this cell is a NumPy array, so + with a list would add to every entry and not append; give the step "
                 "as_python=True to get lists, use np.append, or add an np.array if you mean arithmetic"

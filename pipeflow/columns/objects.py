@@ -1,5 +1,6 @@
 """Columns of text, bytes and Python objects."""
 
+import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Self
 
@@ -57,8 +58,9 @@ class Objects(Column):
     def row_bytes(self) -> Array:
         items = self.items.tolist()
         classes = set(map(type, items))
-        by_length = classes == {bytes} or (classes == {str} and all(map(str.isascii, items)))
-        return np.fromiter(map(len if by_length else size_of, items), np.int64, len(items))
+        if classes == {str} and not all(map(str.isascii, items)):
+            items = map(str.encode, items, itertools.repeat("utf-8"), itertools.repeat("surrogatepass"))
+        return np.fromiter(map(len if classes in ({str}, {bytes}) else size_of, items), np.int64, len(self))
 
     def nbytes(self) -> int:
         sample = type(self)(self.items[:: 1 + len(self) // 64])

@@ -23,3 +23,10 @@ class Memo:
                 self.values[key] = make()
             value: T = self.values[key]
             return value
+
+    def latest(self, name: str, key: object, make: Callable[[], T]) -> T:
+        """Like `get`, but under each name only the value for the latest key is kept."""
+        kept: tuple[object, T] | None = self.values.get(name)
+        if kept is None or kept[0] != key:
+            kept = self.values[name] = key, make()
+        return kept[1]
