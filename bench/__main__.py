@@ -11,6 +11,8 @@ OTHERS = {
     "growth": "cost as the work grows: start-up, memory, resuming, ranks, Dask",
     "sweep": "every source and method on untuned inputs, beside DataLoader",
     "transforms": "every transform beside Pillow or plain Python",
+    "shortcuts": "what each unusual technique gains over plain code",
+    "release": "the workloads beside the released pipeflow",
     "gpu_busy": "how busy a GPU stays behind gpu_feed",
     "chart": "draw docs/speed.svg and print the table, from the latest results",
 }

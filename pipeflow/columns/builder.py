@@ -40,16 +40,22 @@ class ColumnBuilder:
         An error passes through, and the rows before it stay.
         """
         call = "cells" if function is None else "function(*cells)" if unpack else "function(cells)"
-        misfits = []
-        for cells in () if self._has_pattern else itertools.islice(pending, 1):
-            first = [cells if function is None else function(*cells) if unpack else function(cells)]
-            self._has_pattern, self._loop = True, CompiledLoop(first[0], self._expected)
-            misfits = self._loop.run("cells", None, map(first.pop, [0]), token)  # such as a tensor that has gaps
+        misfits = [] if self._has_pattern else self._start(function, pending, unpack, token)
         if not (misfits or token.cancelled or self.full):
             misfits = self._loop.run(call, function, pending, token)
         if misfits:
             self._keep_whole(misfits[0], token)
             self.extend(function, pending, unpack, token)
+
+    def _start(
+        self, function: Callable[..., Any] | None, pending: Iterator[Any], unpack: bool, token: Any
+    ) -> list[Any]:
+        """Compiles the loop for the first row, which may itself not fit, as a tensor that is not contiguous."""
+        for cells in itertools.islice(pending, 1):
+            first = [cells if function is None else function(*cells) if unpack else function(cells)]
+            self._has_pattern, self._loop = True, CompiledLoop(first[0], self._expected)
+            return self._loop.run("cells", None, map(first.pop, [0]), token)  # popped, so that we hold no reference
+        return []
 
     def _keep_whole(self, misfit: Any, token: Any) -> None:
         rows, self._loop = iter([*self.rows, misfit]), CompiledLoop(None, self._expected)

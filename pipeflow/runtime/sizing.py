@@ -13,6 +13,7 @@ from pipeflow.plan.protocol.task import Task
 from pipeflow.runtime.execute import Outcome
 
 _TASK_SECONDS = 0.02
+_ROWS_PER_BRANCH = 32
 
 
 def bytes_read_per_row(steps: Steps, chunk: Chunk) -> float:
@@ -51,6 +52,7 @@ class Sizer:
         self.window_bytes = self.tuning.window_bytes // max(1, plan.worker_stages)
         self.allowed = self.tuning.planned_rows if self.predictable else 1
         self.result_bytes, self.rows_done = 0.0, 0
+        self.least_rows = 0 if self.timed else _rows_for_branches(stage)
 
     def cut(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         for chunk in chunks:
@@ -79,7 +81,7 @@ class Sizer:
         size = max(outcome.chunk.nbytes(), outcome.task.peak_bytes)
         self.result_bytes, self.rows_done = tuning.discounted(outcome.chunk, size) / rows, self.rows_done + rows
         grown = max(self.allowed, rows * (4 if self.on_workers else 8))
-        self.allowed = min(self._most_rows(rows, outcome.chunk, outcome.task), grown)
+        self.allowed = min(max(self._most_rows(rows, outcome.chunk, outcome.task), self.least_rows), grown)
         return size
 
     def _most_rows(self, rows: int, result: Chunk, task: Task) -> int:
@@ -97,3 +99,8 @@ class Sizer:
 def _cost_of_starting(stage: Stage, expands: bool) -> int:
     """How many times the usual bytes a task needs, so that starting it is a small part of its time."""
     return 8 if stage.place is Place.SHARED_POOL else 4 if stage.on_workers or expands else 1
+
+
+def _rows_for_branches(stage: Stage) -> int:
+    """A task costs something for each input of a concat or mix that it has rows of."""
+    return _ROWS_PER_BRANCH * max(len(planned.branches or ()) for planned in stage.steps)
