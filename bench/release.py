@@ -51,7 +51,8 @@ def server(package, name):
 def main(words):
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", RELEASE, "pipeflow"], cwd=ROOT)
-        tarfile.open(fileobj=io.BytesIO(archive)).extractall(folder, filter="data")
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
         for name in words or [name for name in workloads.names() if name != "gpu_feed"]:
             compare.prepared(name)
             with server(folder, name) as old, server(ROOT, name) as new:

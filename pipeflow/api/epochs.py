@@ -60,7 +60,7 @@ class Passes:
     def looking(
         self, node: Node, purpose: Purpose = Purpose.LOOK, needs: Columns = None, shown: Node | None = None
     ) -> Iterator[Context]:
-        """The next pass, as far as that is settled: a look draws no seed."""
+        """A pass that uses up no epoch. It has the seed of the next real one, if that has been drawn already."""
         seed, graph = next(iter(self._seeds.values()), config.get_seed() or 0), Graph(node)
         plan, shown_id = physical_plan(Request(graph, needs=needs)), None if shown is None else graph.ids[shown]
         with Run(plan, seed, self.next_epoch, purpose, shown_node=shown_id) as run:

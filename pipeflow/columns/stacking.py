@@ -82,7 +82,7 @@ def _promoted(name: str, arrays: list[Any]) -> list[Any]:
 
 
 def _as_objects(name: str, cells: list[Any]) -> Column:
-    """Lists of lists that are regular in some rows only stay a list; any other mixture is a mistake."""
+    """Nested lists that make an array in some rows and not in others all become lists. Any other mixture raises."""
     present = [cell for cell in cells if cell is not None]
     if all(isinstance(cell, list | np.ndarray) for cell in present):
         return Objects.of([cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in cells])

@@ -68,7 +68,7 @@ def _copied_ahead(buffers: Iterator[OutputBuffer], device: Any) -> Iterator[Outp
 
 @functools.cache
 def _side_stream(device: Any) -> Any:
-    """One for all passes, since torch keeps freed memory apart for each stream."""
+    """All passes share one stream, since memory that torch frees on one stream is not reused on another."""
     import torch
 
     return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]

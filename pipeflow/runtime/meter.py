@@ -24,7 +24,7 @@ class Meter:
             self.counts[key] += amount
 
     def spent(self, seconds: float) -> None:
-        """Keeps time that is already accounted for out of the operators that this thread is inside."""
+        """Marks time as counted, so that the operators that are waiting on this thread do not count it too."""
         self._thread.booked += seconds
 
     def waited(self, node_id: int, seconds: float) -> None:

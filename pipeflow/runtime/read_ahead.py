@@ -10,7 +10,7 @@ from concurrent.futures import Executor, wait
 from pipeflow.columns.chunk import Chunk
 from pipeflow.runtime.run import Run
 
-_SECONDS_AHEAD = 0.04  # a task ends after this long, so that behind slow storage no rows wait for later ones
+_SECONDS_AHEAD = 0.04  # a task hands over what it has after this long, so slow storage does not hold early rows back
 
 
 class ReadAhead:
@@ -37,7 +37,7 @@ class _Read:
     chunks: collections.deque[Chunk]
     seconds: float = 0
     ended: bool = True
-    error: Exception | None = None  # it comes after the chunks
+    error: Exception | None = None  # to be raised once the chunks have been delivered
 
 
 def _read_some(chunks: Iterator[Chunk], room: int) -> _Read:

@@ -116,7 +116,7 @@ class StageRunner:
             try:
                 for part in itertools.islice(parts, 0 if upstream_error else max(0, size - len(window))):
                     window.append((executor.submit(part.at(START, part.stride), self._task(part)), part))
-            except Exception as error:  # it comes after the tasks that are under way
+            except Exception as error:  # it is raised once the earlier tasks have been delivered
                 upstream_error = error
 
         try:

@@ -52,7 +52,7 @@ class Sizer:
         self.window_bytes = self.tuning.window_bytes // max(1, plan.worker_stages)
         self.allowed = self.tuning.planned_rows if self.predictable else 1
         self.result_bytes, self.rows_done = 0.0, 0
-        self.least_rows = 0 if self.timed else _rows_for_branches(stage)
+        self.least_rows = _rows_for_branches(stage)
 
     def cut(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         for chunk in chunks:
@@ -81,7 +81,9 @@ class Sizer:
         size = max(outcome.chunk.nbytes(), outcome.task.peak_bytes)
         self.result_bytes, self.rows_done = tuning.discounted(outcome.chunk, size) / rows, self.rows_done + rows
         grown = max(self.allowed, rows * (4 if self.on_workers else 8))
-        self.allowed = min(max(self._most_rows(rows, outcome.chunk, outcome.task), self.least_rows), grown)
+        self.allowed = min(
+            max(self._most_rows(rows, outcome.chunk, outcome.task), 0 if self.timed else self.least_rows), grown
+        )
         return size
 
     def _most_rows(self, rows: int, result: Chunk, task: Task) -> int:

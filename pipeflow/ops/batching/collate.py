@@ -61,7 +61,7 @@ class Collator(Step):
     batch_first = True  # every cell that it makes has the rows on axis 0
 
     def names_after(self, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        """The columns of its batches, if these columns of the rows tell them."""
+        """The names of the columns of a batch, given those of the rows. None if only a batch can tell."""
         return None
 
 

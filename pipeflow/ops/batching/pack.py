@@ -147,7 +147,7 @@ def _fit(lengths: Array, width: int) -> tuple[Array, Array]:
     """Best fit, longest first. Returns sequences in the order of their rows, and the row of each."""
     order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
     gaps: list[int] = []  # sorted
-    openers: list[int] = []  # for each gap, its row, which is known by the sequence that opened it
+    openers: list[int] = []  # for each gap, the first sequence of its row, which stands for that row
     rows = []
     for sequence, length in zip(order.tolist(), lengths[order].tolist(), strict=True):
         at = bisect.bisect_left(gaps, length)

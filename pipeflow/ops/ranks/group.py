@@ -53,7 +53,7 @@ class Agreement:
             )
 
     def watch(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        """The rank that came first learns of a difference here."""
+        """Checks now and then, since the first rank to start had no other to compare with."""
         for chunk in chunks:
             if time.monotonic() - self._checked > _CHECK_EVERY:
                 self._checked = time.monotonic()
@@ -69,7 +69,7 @@ def _own_group(world: Any) -> Any:
 
 
 def until_any_rank_ends(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-    """Every rank goes on by as many elements as the one with the fewest at hand."""
+    """The ranks agree, chunk by chunk, on how many elements all of them have, and stop together at zero."""
     import torch
 
     group, reader = distributed(), ChunkReader(chunks)
