@@ -46,7 +46,7 @@ class Dense(Column):
         if form is OutputFormat.PYTHON and array.dtype.kind in NUMERIC:
             return array.tolist()  # type: ignore[no-any-return]
         if array.ndim > 1:
-            return export(iter(_guarded(array, array.ndim - 1, self.marks, form)), array.dtype, form)
+            return export(iter(guarded(array, self.marks, form)), array.dtype, form)
         if form in (OutputFormat.TORCH, OutputFormat.PINNED) and array.dtype.kind in NUMERIC:
             return export((array[row, ...] for row in range(len(array))), array.dtype, form)
         return iter(array)
@@ -138,7 +138,7 @@ class Ragged(Column):
         if form is OutputFormat.FUNCTION and (text := values.as_text_array()) is not None:
             values = Dense(text)
         elif self.marks and isinstance(values, Dense):
-            values = Dense(_guarded(values.writable(), values.array.ndim, self.marks, form))
+            values = Dense(guarded(values.writable(), self.marks, form))
         return values.runs(offsets_of(self.lengths).tolist(), form)
 
     def row_bytes(self) -> Array:
@@ -224,7 +224,7 @@ class Arrays(Column):
 
     def each(self, form: OutputFormat) -> Iterable[Any]:
         own = (array if not self.borrowed and array.flags.carray else memory.copy(array) for array in self.arrays)
-        own = (_guarded(array, array.ndim, self.marks, form) for array in own) if self.marks else own
+        own = (guarded(array, self.marks, form) for array in own) if self.marks else own
         return export(own, self.arrays[0].dtype, form) if self.arrays else []
 
     def row_bytes(self) -> Array:
@@ -239,9 +239,9 @@ class Arrays(Column):
         return Arrays(arrays, any(part.borrowed for part in parts), marks_of(*parts))
 
 
-def _guarded(array: Array, cell_axes: int, marks: int, form: OutputFormat) -> Array:
+def guarded(array: Array, marks: int, form: OutputFormat) -> Array:
     """The array as a `ListArray`, if a function is about to get cells of it that were lists of integers."""
-    ids = marks & FROM_LISTS and cell_axes == 1 and form is OutputFormat.FUNCTION and array.dtype.kind in "iu"
+    ids = marks & FROM_LISTS and form is OutputFormat.FUNCTION and array.dtype.kind in "iu"
     return array.view(ListArray) if ids else array
 
 

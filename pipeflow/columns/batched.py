@@ -9,7 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from pipeflow.columns.arrays import RAGGED, Arrays, Dense, Ragged, array_views, dtype_of, marks_of, stack_arrays
+from pipeflow.columns.arrays import (
+    RAGGED,
+    Arrays,
+    Dense,
+    Ragged,
+    array_views,
+    dtype_of,
+    guarded,
+    marks_of,
+    stack_arrays,
+)
 from pipeflow.columns.base import NUMERIC, Column, OutputFormat
 from pipeflow.columns.memory import Array
 from pipeflow.columns.mixed import Mixed
@@ -61,7 +71,9 @@ def as_argument(column: Column) -> Any:
         return column.layout.build([as_argument(child) for child in column.children])
     if isinstance(column, Nullable) and not _is_listed(column):
         return np.full(len(column), None)
-    return _stacked(column).whole(OutputFormat.FUNCTION)
+    value = _stacked(column).whole(OutputFormat.FUNCTION)
+    has_rows = isinstance(value, np.ndarray) and value.ndim > 1
+    return guarded(value, marks_of(column), OutputFormat.FUNCTION) if has_rows else value
 
 
 def _stacked(column: Column) -> Column:

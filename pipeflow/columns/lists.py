@@ -25,6 +25,14 @@ class ListArray(np.ndarray[Any, Any]):
     def __iadd__(self, other: Any) -> Any:
         return super().__iadd__(self._addend(other))
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        """A row of a list of lists may be replaced by any other, where NumPy would round or repeat its entries."""
+        if self.ndim == 2 and type(key) is int and np.ndim(value) and self.dtype.kind in "iu":
+            value = np.asarray(value)
+            if value.shape != self.shape[1:] or value.dtype.kind not in "biu":
+                raise TypeError("these lists are one NumPy array, which cannot hold such a row; give as_python=True")
+        super().__setitem__(key, value)
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         """Without this, a sum would be an array with no axes and not a number."""
         if array.ndim == 1 and array.dtype.kind in "iu":

@@ -47,6 +47,7 @@ _FORMAT_1 = Rules(
     shuffles_before_filters=False,
     counts_filters_together=False,
     sees_through_prefetch=False,
+    merges_past_other_columns=False,
     weighs_whole_rows=False,
     narrows_joined_inputs=False,
     spreads_ready_batches=False,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pipeflow.ops.rows.kernels import Kernels
 from pipeflow.ops.rows.nodes import RECOUNT, FilterNode, MapNode, RowNode
+from pipeflow.ops.rows.select import Project
 from pipeflow.plan.physical import Operator, Plan, PlannedStep
 from pipeflow.plan.protocol.graph import Graph
 from pipeflow.plan.protocol.node import Node
@@ -101,16 +102,24 @@ def _with_index(node: Node, request: Request) -> Request:
 
 
 def _previous_map(node: RowNode, request: Request) -> tuple[MapNode, Request] | None:
-    """The map before this one, if all that lies between only chooses rows, and by other columns than this one's."""
-    earlier, request = node.input, node.ask(request)
-    while not isinstance(earlier, MapNode):
+    """The map before this one, if nothing between them looks at the columns of this one."""
+    earlier, request, in_place = node.input, node.ask(request), False
+    while not isinstance(earlier, MapNode) or _leaves_alone(earlier, node.step, request):
         if len(earlier.inputs) != 1 or earlier.joins or earlier.measure:
             return None
         request = earlier.ask(_with_index(earlier, request))
-        if not _can_wait_for(node.step, earlier.step, request.needs):
+        if isinstance(earlier, MapNode):
+            in_place = True  # under another name, its input would have to outlast the steps between
+        elif not _can_wait_for(node.step, earlier.step, request.needs):
             return None
         earlier = earlier.input
-    return earlier, request
+    return None if in_place and earlier.step.reads != earlier.step.writes else (earlier, request)
+
+
+def _leaves_alone(between: MapNode, step: Step, request: Request) -> bool:
+    """Whether it is a `project` that keeps the columns of `step`, or a map of others."""
+    used = step.writes if request.graph.rules.merges_past_other_columns else None
+    return used is not None and between.step.can_follow(used, NO_COLUMNS if isinstance(between, Project) else used)
 
 
 def _can_wait_for(step: Step, between: Step | None, needs: Columns) -> bool:

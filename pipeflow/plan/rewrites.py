@@ -85,10 +85,15 @@ def _divide(steps: Steps, consumer: Request, lazily: bool) -> tuple[Steps, Steps
         return steps, ()
     if consumer.by_index:
         return (), steps
+    if consumer.keeps_groups and _grouped(steps):
+        collating = [planned.step.collates for planned in steps].index(True)
+        return steps[:collating], steps[collating:]
+    return (steps, ()) if _runs_all(steps, consumer, lazily) else _needed_for(steps, consumer.needs or NO_COLUMNS)
+
+
+def _runs_all(steps: Steps, consumer: Request, lazily: bool) -> bool:
     eager = (consumer.eager or not lazily) and _may_run_early(steps, consumer)
-    if eager or consumer.needs is None or (consumer.needs_batches and not _grouped(steps)):
-        return steps, ()
-    return _needed_for(steps, consumer.needs)
+    return eager or consumer.needs is None or (consumer.needs_batches and not _grouped(steps))
 
 
 def _may_run_early(steps: Steps, consumer: Request) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeflow import checks
-from pipeflow.columns.arrays import Dense, Ragged, array_views, dtype_of
+from pipeflow.columns.arrays import FROM_LISTS, Dense, Ragged, array_views, dtype_of, marks_of, with_marks
 from pipeflow.columns.base import NUMERIC, Column, counting_within, offsets_of, spans
 from pipeflow.columns.casting import fitted
 from pipeflow.columns.chunk import START, Chunk, Position, derived_ids, join, measures_of
@@ -123,7 +123,8 @@ class Pack(Node):
                 return Tensors(packed(name, column.inner), column.viewed_as)
             starts, values = _tokens(name, column)
             fill = fitted(f"pad_value for {name!r}", self.fills.get(name, 0), values.dtype)
-            return laid_out(values.take(np.repeat(starts[owners] + skips, lengths) + positions, 0), fill)
+            tokens = values.take(np.repeat(starts[owners] + skips, lengths) + positions, 0)
+            return with_marks(laid_out(tokens, fill), marks_of(column) & FROM_LISTS)
 
         columns = {name: packed(name, unify(name, sequences.columns[name])) for name in self.names}
         columns[ADDED[0]] = laid_out(np.repeat(spans(np.ones_like(counts), counts), lengths), 0)

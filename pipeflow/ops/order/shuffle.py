@@ -43,7 +43,7 @@ class Shuffle(Picking):
         if request.by_index:
             return asked
         if self.reads is None and request.graph.rules.weighs_whole_rows:
-            return asked._replace(shuffle=self, needs=None, weighed=True, rearranged=False)
+            return asked._replace(shuffle=self, needs=None, weighed=True, keeps_groups=True)
         numbers_only = request.numbers_only or (self.buffer_size is None and self.input.numbered)
         return asked._replace(shuffle=self, numbers_only=numbers_only)
 

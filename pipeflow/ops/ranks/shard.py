@@ -1,7 +1,7 @@
 """`shard`."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from pipeflow.columns.chunk import Chunk, Position
 from pipeflow.ops.order.prefetch import Prefetch
 from pipeflow.ops.ranks import group as ranks
 from pipeflow.ops.ranks.tail import OTHER_CHOICES, UNEQUAL_STEPS, in_rounds, split_tail
+from pipeflow.ops.rows.flat_map import has_rows_first
 from pipeflow.plan.protocol.context import Context, RandomAccess
 from pipeflow.plan.protocol.graph import Graph
 from pipeflow.plan.protocol.node import Node
@@ -87,7 +88,9 @@ class Shard(Node):
     def _ending(self, graph: Graph) -> str:
         """What becomes of a last round that is short."""
         if self.spreads and self._deals_batches(graph):
-            return "drop" if self.drops_remainder else "spread"
+            return (
+                "drop" if self.drops_remainder or (not self.batched and self.flat_map.made_full_batches) else "spread"
+            )
         return "drop" if self.uneven == "drop" else "keep"
 
     def uses_index(self, request: Request) -> bool:
@@ -153,13 +156,16 @@ class Shard(Node):
         if (first := next(rounds, None)) is None:
             return
         self._check_later_steps(context.request)  # only now is it known whether `flat_map` makes batches
-        splittable, ending = self.batch_first or first.bounds is not None, self._ending(context.request.graph)
+        grouped, ending = first.bounds is not None, self._ending(context.request.graph)
         rounds = itertools.chain([first], rounds)
         del first
         if ending == "spread" and size > 1 and not self.endless:
-            yield from _with_equal_shares(rounds, size, splittable)
+            yield from _with_equal_shares(rounds, size, lambda: grouped or self._can_split_collated())
         else:
             yield from (chunk for chunk in rounds if len(chunk) >= size or self._keeps_short_round(context, ending))
+
+    def _can_split_collated(self) -> bool:
+        return self.batch_first if self.batched else has_rows_first(self.input)
 
     def _keeps_short_round(self, context: Context, ending: str) -> bool:
         if ending == "keep" and self._promises_equal_steps(context.request) and context.length() is None:
@@ -171,8 +177,8 @@ def shards_in(graph: Graph) -> list[Shard]:
     return [node for node in graph.nodes if isinstance(node, Shard)]
 
 
-def _with_equal_shares(rounds: Iterator[Chunk], size: int, splittable: bool) -> Iterator[Chunk]:
-    for chunk, is_tail in split_tail(rounds, size, size - 1, lambda count: _missing(count, size, splittable)):
+def _with_equal_shares(rounds: Iterator[Chunk], size: int, splittable: Callable[[], bool]) -> Iterator[Chunk]:
+    for chunk, is_tail in split_tail(rounds, size, size - 1, lambda count: _missing(count, size, splittable())):
         yield chunk.positioned(_Dealt("tail", chunk.position, size)) if is_tail else chunk
 
 

@@ -14,7 +14,9 @@ from pipeflow.ops.rows.nodes import name_of
 from pipeflow.ops.sources.memory import InMemory
 from pipeflow.plan.protocol import tuning
 from pipeflow.plan.protocol.context import Context
+from pipeflow.plan.protocol.graph import inputs_first
 from pipeflow.plan.protocol.node import Node
+from pipeflow.plan.protocol.step import NO_COLUMNS
 from pipeflow.plan.protocol.task import Failure
 from pipeflow.randomness.current import Calls
 
@@ -34,7 +36,8 @@ class FlatMap(Node):
     def __init__(self, source: Node, function: Callable[..., Any], node_of: Callable[[Any], Node]) -> None:
         super().__init__("flat_map", source, function=name_of(function))
         self.function, self.node_of, self.columns, self.batched, self.flat_map = function, node_of, None, 0, self
-        self.made_batches = False  # only a pass can find this out
+        # Only a pass can find these out.
+        self.made_batches = self.made_full_batches = self.made_odd_batches = False
 
     def identity(self) -> Any:
         return None
@@ -69,8 +72,28 @@ class FlatMap(Node):
             return [({name: rows.copy() for name, rows in node.make().items()}, node.size, START)] if node.size else []
         for check in context.request.checks:
             check(node)
-        self.made_batches |= bool(node.batched)
-        return ((chunk.columns, chunk.rows, chunk.position) for chunk in context.inner_pass(node, seed, position))
+        return self._inner_chunks(node, context.inner_pass(node, seed, position))
+
+    def _inner_chunks(self, node: Node, chunks: Iterator[Chunk]) -> Iterator[Content]:
+        for chunk in chunks:
+            if node.batched or (node.flat_map and node.flat_map.made_batches):
+                self.made_batches = True
+                self.made_full_batches |= node.drops_remainder
+                self.made_odd_batches |= not has_rows_first(node)
+            yield chunk.columns, chunk.rows, chunk.position
+
+
+def has_rows_first(node: Node) -> bool:
+    """Whether its batches surely have their rows on axis 0, which a user's function over batches could change."""
+    earlier = inputs_first(node, lambda own: own.inputs if own.batched or own.flat_map not in (None, own) else ())
+    return all(map(_keeps_rows_first, earlier))
+
+
+def _keeps_rows_first(node: Node) -> bool:
+    if isinstance(node, FlatMap):
+        return not node.made_odd_batches
+    changes = node.step is not None and node.step.calls_user and node.step.writes != NO_COLUMNS
+    return not (node.batched or node.flat_map) or (node.batch_first and not changes)
 
 
 class _HeldRows:

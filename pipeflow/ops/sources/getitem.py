@@ -58,9 +58,14 @@ class Fetch(Step):
 
 
 def _fetches_many(source: Any) -> bool:
-    """torch's `Subset` only loops over `__getitem__`, and would not copy a buffer that its dataset reuses."""
-    while type(source) is getattr(sys.modules.get("torch.utils.data"), "Subset", None):
-        source = source.dataset
+    """torch's wrappers only loop over `__getitem__`, and would not copy a buffer that a dataset in them reuses."""
+    wrappers = sys.modules.get("torch.utils.data")
+    if type(source) is getattr(wrappers, "Subset", None):
+        return _fetches_many(source.dataset)
+    if type(source) is getattr(wrappers, "StackDataset", None):
+        return all(
+            map(_fetches_many, source.datasets.values() if isinstance(source.datasets, dict) else source.datasets)
+        )
     return bool(getattr(source, "__getitems__", None))
 
 

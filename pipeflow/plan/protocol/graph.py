@@ -19,6 +19,7 @@ class Rules:
     shuffles_before_filters: bool = True  # so that a shuffle of filtered, indexed rows is uniform
     counts_filters_together: bool = True  # filters in a row share one checkpoint
     sees_through_prefetch: bool = True
+    merges_past_other_columns: bool = True  # a decode and a resize merge across `project` and maps of other columns
     weighs_whole_rows: bool = True  # a byte limit counts every column, after every earlier step
     narrows_joined_inputs: bool = True  # the inputs of `concat` and `mix` give only the columns that are used
     spreads_ready_batches: bool = True  # `shard` splits the last batches that `flat_map` made

@@ -26,6 +26,7 @@ class Request(NamedTuple):
     # These reach past an operator only if it passes them on.
     needs: Columns = None  # the columns whose values the next operator must see
     needs_batches: bool = False  # it must see how many rows each batch has
+    keeps_groups: bool = False  # it needs the values of the rows, but not that their batches are collated
     eager: bool = False  # it would have all earlier steps run, wherever that changes no result
     columns: Columns = None  # the columns that anything later uses
     weighed: bool = False  # a later buffer counts the bytes of all columns, used or not
@@ -42,7 +43,7 @@ class Request(NamedTuple):
 
     def passed_on(self, **changes: Any) -> "Request":
         """For an operator that leaves the order of a file stream as it is, and reads no values."""
-        return self._replace(needs=NO_COLUMNS, needs_batches=False, eager=False)._replace(**changes)
+        return self._replace(needs=NO_COLUMNS, needs_batches=False, keeps_groups=False, eager=False)._replace(**changes)
 
     def checking(self, check: Callable[["Node"], None]) -> "Request":
         return self if check in self.checks else self._replace(checks=(*self.checks, check))
