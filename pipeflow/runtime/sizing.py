@@ -9,6 +9,7 @@ from pipeflow.plan.physical import Plan, Stage, Steps, leaves
 from pipeflow.plan.protocol import tuning
 from pipeflow.plan.protocol.branches import branches_in
 from pipeflow.plan.protocol.placement import Place
+from pipeflow.plan.protocol.step import Step
 from pipeflow.plan.protocol.task import Task
 from pipeflow.runtime.execute import Outcome
 
@@ -46,9 +47,7 @@ class Sizer:
         self.calls_user, expands = any(step.calls_user for step in steps), any(step.expands for step in steps)
         self.timed = self.on_workers and self.calls_user and not plan.needs_steady_tasks
         self.predictable = not (self.on_workers or self.calls_user or expands)
-        self.most_bytes = self.tuning.task_bytes * max(
-            _cost_of_starting(stage, expands), *(s.task_scale for s in steps)
-        )
+        self.most_bytes = self.tuning.task_bytes * _scale_of(stage, steps)
         self.window_bytes = self.tuning.window_bytes // max(1, plan.worker_stages)
         self.allowed = self.tuning.planned_rows if self.predictable else 1
         self.result_bytes, self.rows_done = 0.0, 0
@@ -98,9 +97,13 @@ class Sizer:
         return max(1, min(64 * self.tuning.worker_rows, int(rows * _TASK_SECONDS / max(busy, 1e-6))))
 
 
-def _cost_of_starting(stage: Stage, expands: bool) -> int:
+def _scale_of(stage: Stage, steps: list[Step]) -> int:
     """How many times the usual bytes a task needs, so that starting it is a small part of its time."""
-    return 8 if stage.place is Place.SHARED_POOL else 4 if stage.on_workers or expands else 1
+    if stage.place is Place.SHARED_POOL:
+        return 8
+    only_gathers = stage.place is Place.MAIN_PROCESS and len(steps) == 2 and steps[-1].stacks
+    costly = stage.on_workers or only_gathers or any(step.expands for step in steps)
+    return max(4 if costly else 1, *(step.task_scale for step in steps))
 
 
 def _rows_for_branches(stage: Stage) -> int:
