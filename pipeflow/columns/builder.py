@@ -31,7 +31,7 @@ class ColumnBuilder:
 
     @property
     def size(self) -> int:
-        """About the bytes of those fields whose size can vary from row to row."""
+        """About the bytes of the rows, leaving out single numbers."""
         return self._expected.most_bytes - self._loop.room
 
     def extend(self, function: Callable[..., Any] | None, pending: Iterator[Any], unpack: bool, token: Any) -> None:

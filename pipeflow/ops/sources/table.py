@@ -10,6 +10,7 @@ from pipeflow.columns.base import Column, Concat
 from pipeflow.columns.chunk import ROW, Chunk, new_ids
 from pipeflow.columns.memory import Array
 from pipeflow.columns.objects import Strings
+from pipeflow.io.format import if_present
 from pipeflow.plan.protocol.context import Context, RandomAccess
 from pipeflow.plan.protocol.memo import Memo
 from pipeflow.plan.protocol.node import Node
@@ -65,8 +66,8 @@ class Table(IndexedSource):
         """The wanted columns, or all if one is missing, so that the error about that can list them."""
         for held, table in list(self.tables.values.items()):
             if held is None or (wanted is not None and wanted <= held):  # type: ignore[operator]
-                whole = wanted is None or not wanted <= table.keys()
-                return table if whole else {name: column for name, column in table.items() if name in (wanted or ())}
+                names = if_present(wanted, table)
+                return table if names is None else {name: column for name, column in table.items() if name in names}
         return None
 
 
