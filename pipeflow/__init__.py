@@ -17,6 +17,7 @@ from pipeflow.api.samplers import (
     SubsetSampler,
     WeightedRandomSampler,
 )
+from pipeflow.api.sources.dataloader import from_dataloader
 from pipeflow.api.sources.files import CSVDataset, FileDataset, JSONDataset, ParquetDataset, TarDataset, TextFileDataset
 from pipeflow.api.sources.generator import GeneratorDataset
 from pipeflow.api.sources.images import Cifar10Dataset, ImageFolderDataset, MnistDataset
@@ -33,5 +34,6 @@ __all__ = [
     "FileDataset", "Format", "GeneratorDataset", "ImageFolderDataset", "JSONDataset", "MnistDataset",
     "NumpySlicesDataset", "ParquetDataset", "PipeflowWarning", "RandomSampler", "RangeDataset", "Sampler",
     "SequentialSampler", "SubsetRandomSampler", "SubsetSampler", "TarDataset", "TextFileDataset", "Transform",
-    "WeightedRandomSampler", "WorkerError", "config", "mix", "per_worker", "rng", "text", "transforms", "vision", "zip",
+    "WeightedRandomSampler", "WorkerError", "config", "from_dataloader", "mix", "per_worker", "rng", "text",
+    "transforms", "vision", "zip",
 ]  # fmt: skip

@@ -4,7 +4,10 @@ import functools
 import importlib
 from typing import Any
 
-_EXTRA_OF = {"PIL": "vision", "cv2": "vision", "simplejpeg": "vision", "tokenizers": "text", "fsspec": "remote"}
+_EXTRA_OF = {
+    "PIL": "vision", "cv2": "vision", "simplejpeg": "vision", "tokenizers": "text", "fsspec": "remote",
+    "datasets": "huggingface", "transformers": "huggingface",
+}  # fmt: skip
 
 
 @functools.cache

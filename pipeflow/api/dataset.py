@@ -1,6 +1,5 @@
 """The fluent surface. Each method checks its arguments and builds a node."""
 
-import functools
 import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -43,6 +42,7 @@ from pipeflow.ops.rows.user_step import CallOptions
 from pipeflow.plan.protocol.graph import inputs_first
 from pipeflow.plan.protocol.node import Node
 from pipeflow.plan.protocol.placement import requested
+from pipeflow.runtime import output
 
 if TYPE_CHECKING:
     from pipeflow.integrations.dataloader import Loader
@@ -82,20 +82,22 @@ class Dataset:
         batched: bool = False,
         on_error: OnError = "raise",
         as_python: bool = False,
+        as_tensors: bool = False,
         max_rowsize: Any = None,
     ) -> "Dataset":
         """Pass the input cells (default: the first column) through a callable, or through each of a list.
 
         It returns one cell, or a tuple with one for each of `output_columns`, which stand where the inputs stood.
-        `batched=True` passes many rows at once. `as_python=True` passes lists and Python numbers, not NumPy's.
-        `on_error="skip"` drops the rows that raise, with a warning.
+        `batched=True` passes many rows at once. Numbers come as NumPy's, unless `as_python=True` asks for lists and
+        Python numbers, or `as_tensors=True` for tensors. `on_error="skip"` drops the rows that raise, with a warning.
 
         >>> pf.RangeDataset(3).map(lambda i: (i, i * i), "index", ["n", "square"])[2]
         {'n': tensor(2), 'square': tensor(4)}
         """
         inputs = checks.optional_names("input_columns", input_columns)
         outputs = checks.optional_names("output_columns", output_columns)
-        options = CallOptions(requested(num_parallel_workers, python_multiprocessing), batched, as_python, on_error)
+        workers = requested(num_parallel_workers, python_multiprocessing)
+        options = CallOptions(workers, batched, as_python, on_error, as_tensors)
         return Dataset(map_cells(self._node, operations, ColumnMapping(inputs, outputs), options))
 
     def map_rows(
@@ -107,6 +109,7 @@ class Dataset:
         batched: bool = False,
         on_error: OnError = "raise",
         as_python: bool = False,
+        as_tensors: bool = False,
         max_rowsize: Any = None,
     ) -> "Dataset":
         """Replace each row, a dict, by the dict that the function returns. The options are those of `map`.
@@ -114,7 +117,8 @@ class Dataset:
         >>> pf.RangeDataset(3).map_rows(lambda row: {**row, "even": row["index"] % 2 == 0})[1]
         {'index': tensor(1), 'even': tensor(False)}
         """
-        options = CallOptions(requested(num_parallel_workers, python_multiprocessing), batched, as_python, on_error)
+        workers = requested(num_parallel_workers, python_multiprocessing)
+        options = CallOptions(workers, batched, as_python, on_error, as_tensors)
         return Dataset(map_rows(self._node, function, options))
 
     def filter(
@@ -247,16 +251,19 @@ class Dataset:
         shard_id: int | None = None,
         *,
         uneven: Literal["spread", "drop", "keep"] = "spread",
+        group: Any = None,
     ) -> "Dataset":
         """This rank's share. Put it last: `"spread"` then gives every row once, and every rank as many batches.
 
         Without arguments, it asks `torch.distributed`, or else `RANK` and `WORLD_SIZE`, when a pass starts.
+        Ranks that share a model then get the same batches, and a source that is already split by rank is left whole.
+        `group` is a process group, or a `DeviceMesh` of one dimension, whose ranks divide the batches.
 
         >>> [[batch["index"].tolist() for batch in pf.RangeDataset(6).batch(2).shard(2, rank)] for rank in (0, 1)]
         [[[0, 1], [4]], [[2, 3], [5]]]
         """
         checks.choice("uneven", uneven, ("spread", "drop", "keep"))
-        return Dataset(shard.shard(self._node, num_shards, shard_id, uneven))
+        return Dataset(shard.shard(self._node, num_shards, shard_id, uneven, group=group))
 
     # Combining datasets
 
@@ -293,11 +300,14 @@ class Dataset:
         max_rowsize: Any = None,
         ragged: RaggedForms | None = None,
         collate_fn: Callable[[list[Any]], Any] | None = None,
+        as_python: bool = False,
     ) -> "Dataset":
         """Stack rows of equal shape. `ragged` keeps columns unpadded, as a `"list"`, `"nested"` or `"packed"`.
 
         `per_batch_map` gets a list of cells for each input column, then a `BatchInfo`, and returns such lists.
-        `collate_fn` replaces stacking: it gets a list of rows, and returns a mapping or tuple of columns.
+        `collate_fn` replaces stacking: it gets a list of rows, and returns a mapping or tuple of columns. The rows
+        of a `GeneratorDataset` that no step has changed are the very objects that it returned.
+        `as_python=True` gives either function lists and Python numbers.
 
         >>> next(iter(pf.NumpySlicesDataset({"ids": [[1, 2], [3]]}).batch(2, ragged={"ids": "packed"})))
         {'ids': tensor([1, 2, 3]), 'ids_offsets': tensor([0, 2, 3])}
@@ -305,8 +315,10 @@ class Dataset:
         workers = requested(num_parallel_workers, python_multiprocessing)
         inputs = checks.optional_names("input_columns", input_columns)
         mapping = ColumnMapping(inputs, checks.optional_names("output_columns", output_columns))
-        node = batch.batch(self._node, batch_size, drop_remainder, workers, per_batch_map, mapping, ragged, collate_fn)
-        return Dataset(with_equal_steps(node))
+        functions = batch.Functions(per_batch_map, collate_fn, CallOptions(workers, False, as_python))
+        return Dataset(
+            with_equal_steps(batch.batch(self._node, batch_size, drop_remainder, functions, mapping, ragged))
+        )
 
     def padded_batch(
         self,
@@ -340,11 +352,14 @@ class Dataset:
         max_tokens: int | None = None,
         length_column: str | None = None,
         pool_size: int | None = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        as_python: bool = False,
         **padding: Unpack[PaddingOptions],
     ) -> "Dataset":
         """Padded batches of rows of similar length: by boundaries, or else sorted within pools of `pool_size` rows.
 
         `max_tokens` bounds rows × padded length. `length_column` names a number that stands for the length.
+        `collate_fn` replaces padding. It and `as_python` are those of `batch`.
 
         >>> data = pf.NumpySlicesDataset({"ids": [[1], [2, 2, 2], [3], [4, 4]]})
         >>> [batch["ids"].tolist() for batch in data.bucket_by_length("ids", batch_size=2)]
@@ -364,6 +379,7 @@ class Dataset:
             length_column,
             checks.optional_integer("pool_size", pool_size),
             Padding(**padding),
+            batch.Functions(None, collate_fn, CallOptions(None, False, as_python)),
         )
         return Dataset(with_equal_steps(node))
 
@@ -446,7 +462,7 @@ class Dataset:
         >>> next(pf.RangeDataset(4).batch(2).create_dict_iterator(output_numpy=True))
         {'index': array([0, 1])}
         """
-        return DatasetIterator(self._node, self._passes, False, num_epochs, Options(output_numpy, **options))
+        return DatasetIterator(self._node, self._passes, output.dicts, num_epochs, Options(output_numpy, **options))
 
     def create_tuple_iterator(
         self,
@@ -460,7 +476,9 @@ class Dataset:
         >>> next(pf.NumpySlicesDataset({"x": [1], "y": [2]}).create_tuple_iterator(["y", "x"]))
         (tensor(2), tensor(1))
         """
-        return DatasetIterator(self._with(columns), self._passes, True, num_epochs, Options(output_numpy, **options))
+        return DatasetIterator(
+            self._with(columns), self._passes, output.tuples, num_epochs, Options(output_numpy, **options)
+        )
 
     def as_dataloader(
         self, columns: Names | None = None, *, output_numpy: bool = False, **options: Unpack[IteratorOptions]
@@ -470,12 +488,9 @@ class Dataset:
         >>> [x.tolist() for (x,) in pf.RangeDataset(4).batch(2).as_dataloader(["index"])]
         [[0, 1], [2, 3]]
         """
-        from pipeflow.integrations.dataloader import Loader  # it imports torch
+        from pipeflow.api.loader import as_dataloader  # it imports torch
 
-        node, checked = self._with(columns), Options(output_numpy, **options)
-        node = node if node.sharded else shard.shard(node, None, None, "spread", implied=True)
-        new_iterator = functools.partial(DatasetIterator, node, self._passes, columns is not None, 1, checked, True)
-        return Loader(new_iterator, order_is_known=not node.reshuffled, seeded=checked.seed is not None)
+        return as_dataloader(self._with(columns), self._passes, columns is not None, Options(output_numpy, **options))
 
     def _with(self, columns: Names | None) -> Node:
         return self._node if columns is None else self.project(columns)._node

@@ -5,6 +5,7 @@ import secrets
 import sys
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 from pipeflow import config
 from pipeflow.ops.ranks.shard import shards_in
@@ -15,7 +16,7 @@ from pipeflow.plan.protocol.graph import Graph
 from pipeflow.plan.protocol.memo import Memo
 from pipeflow.plan.protocol.node import Node
 from pipeflow.plan.protocol.request import Request
-from pipeflow.plan.protocol.step import Columns
+from pipeflow.plan.protocol.step import NO_COLUMNS
 from pipeflow.plan.rewrites import physical_plan
 from pipeflow.randomness.keys import combine
 from pipeflow.runtime.operators import context_of
@@ -35,11 +36,13 @@ class Passes:
     def graph(self, node: Node) -> Graph:
         return self._plans.latest("graph", node, lambda: Graph(node))
 
-    def plan(self, graph: Graph, equal_steps: bool) -> Plan:
+    def plan(self, graph: Graph, equal_steps: bool, originals: bool = False) -> Plan:
         """Planning takes as long as a short pass, so a plan is used again while all that it depends on is the same."""
         world = [(*shard.size_and_rank(), shard.deals_fragments(graph)) for shard in shards_in(graph)]
-        key = graph, equal_steps, tuning.current, world
-        return self._plans.latest("plan", key, lambda: physical_plan(Request(graph, equal_steps=equal_steps)))
+        request = Request(
+            graph, equal_steps=equal_steps, originals=originals, columns=NO_COLUMNS if originals else None
+        )
+        return self._plans.latest("plan", (request, tuning.current, world), lambda: physical_plan(request))
 
     def claim(self, epoch: int | None) -> int:
         with _claiming:
@@ -47,10 +50,10 @@ class Passes:
             self.next_epoch = epoch + 1
         return epoch
 
-    def seed(self, shared: bool) -> int:
+    def seed(self, shared: bool, default: int | None = None) -> int:
         """`as_dataloader` may need one that all ranks share, from a dataset object that has drawn one of its own."""
         if shared not in self._seeds:
-            self._seeds[shared] = _draw_seed(shared)
+            self._seeds[shared] = _draw_seed(shared) if shared or default is None else default
         return self._seeds[shared]
 
     def adopt(self, seed: int, epoch: int) -> None:
@@ -58,16 +61,19 @@ class Passes:
 
     @contextlib.contextmanager
     def looking(
-        self, node: Node, purpose: Purpose = Purpose.LOOK, needs: Columns = None, shown: Node | None = None
+        self, node: Node, purpose: Purpose = Purpose.LOOK, shown: Node | None = None, **asked: Any
     ) -> Iterator[Context]:
-        """A pass that uses up no epoch. It has the seed of the next real one, if that has been drawn already."""
+        """A pass that uses up no epoch. It has the seed of the next real one, if that has been drawn already.
+
+        What is `asked` goes into its `Request`.
+        """
         seed, graph = next(iter(self._seeds.values()), config.get_seed() or 0), Graph(node)
-        plan, shown_id = physical_plan(Request(graph, needs=needs)), None if shown is None else graph.ids[shown]
+        plan, shown_id = physical_plan(Request(graph, **asked)), None if shown is None else graph.ids[shown]
         with Run(plan, seed, self.next_epoch, purpose, shown_node=shown_id) as run:
             yield context_of(run)
 
-    def length(self, node: Node) -> int | None:
-        with self.looking(node, Purpose.LEN) as context:
+    def length(self, node: Node, for_trainer: bool = False) -> int | None:
+        with self.looking(node, Purpose.LEN, equal_steps=for_trainer) as context:
             return context.length()
 
 
@@ -90,8 +96,8 @@ def _draw_seed(sharded: bool) -> int:
     return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
 
 
-def required_length(passes: Passes, node: Node) -> int:
-    length = passes.length(node)
+def required_length(passes: Passes, node: Node, for_trainer: bool = False) -> int:
+    length = passes.length(node, for_trainer)
     if length is None:
         advice = "it repeats for ever" if node.endless else "get_dataset_size() counts it, and cache() keeps the count"
         raise TypeError(f"this dataset's length is not known without reading it: {advice}")

@@ -9,7 +9,6 @@ from pipeflow import progress
 from pipeflow.api.epochs import Passes
 from pipeflow.columns.base import OutputFormat
 from pipeflow.columns.chunk import Chunk, join
-from pipeflow.ops.batching.batch import Batching
 from pipeflow.ops.order.repeat import Repeat
 from pipeflow.ops.order.sample import Picker, Picking
 from pipeflow.ops.order.take import Take
@@ -97,7 +96,7 @@ def _first_inputs(node: Node) -> Iterator[Node]:
 
 
 def batch_size(node: Node) -> int:
-    batching = (own for own in _first_inputs(node) if isinstance(own, Batching) and own.batched == node.batched)
+    batching = (own for own in _first_inputs(node) if hasattr(own, "batch_size") and own.batched == node.batched)
     return next((own.batch_size for own in batching), None) or -1 if node.batched else 1
 
 

@@ -5,19 +5,20 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from typing import Any, Generic, Self, TypeVar
 
 from pipeflow import checks
 from pipeflow.api.epochs import Passes, required_length
 from pipeflow.api.options import Options
 from pipeflow.columns.chunk import START, Position
-from pipeflow.columns.rows import as_dicts, as_tuples
-from pipeflow.ops.ranks import group as ranks
+from pipeflow.ops.ranks import data_parallel
 from pipeflow.plan import state as states
 from pipeflow.plan.physical import Plan
 from pipeflow.plan.protocol.graph import Graph
 from pipeflow.plan.protocol.node import Node
 from pipeflow.runtime import device as devices
+from pipeflow.runtime import output
 from pipeflow.runtime.meter import Meter
 from pipeflow.runtime.operators import context_of
 from pipeflow.runtime.output import OutputBuffer, in_buffers, with_bar, with_types
@@ -37,13 +38,21 @@ class DatasetIterator(Generic[T]):
     """
 
     def __init__(
-        self, node: Node, passes: Passes, tuples: bool, num_epochs: int, options: Options, for_trainer: bool = False
+        self,
+        node: Node,
+        passes: Passes,
+        unpack: output.Unpack,
+        num_epochs: int,
+        options: Options,
+        for_trainer: bool = False,
     ) -> None:
         if checks.integer("num_epochs", num_epochs, -1) == 0:
             raise ValueError("num_epochs must be at least 1, or -1 for no limit")
-        self._passes, self._num_epochs, self._options, self._for_trainer = passes, num_epochs, options, for_trainer
+        self._passes, self._num_epochs, self._for_trainer = passes, num_epochs, for_trainer
         self._graph = self._usual_graph = passes.graph(node)  # they differ while an old state finishes its epoch
-        self._unpack = as_tuples if tuples else as_dicts
+        self._unpack = unpack
+        self._defaults = next((own.iterator_defaults for own in self._graph.nodes if own.iterator_defaults), {})
+        self._options = options.with_defaults(self._defaults) if self._defaults else options
         self._seed, self._loops_done, self._closed = options.seed, 0, False
         self._meter, self._clock, self._busy = Meter(), Clock(), threading.Lock()
         self._epoch: int | None = None  # the one under way, or chosen to be next
@@ -55,6 +64,7 @@ class DatasetIterator(Generic[T]):
 
     def _clear_buffer(self) -> None:
         self._stride = self._buffer_size = 0
+        self._ahead: Future[OutputBuffer | None] | None = None
         self._undelivered: Iterator[T] = iter(())
         self._ready: Iterator[T] = self._undelivered
 
@@ -80,7 +90,8 @@ class DatasetIterator(Generic[T]):
             raise StopIteration
         self._clock.start()
         try:
-            buffer = next(self._buffers or self._start(), None)
+            ahead, self._ahead = self._ahead, None
+            buffer = next(self._buffers or self._start(), None) if ahead is None else ahead.result()
         except BaseException:
             self._pause()  # the next call tries again from the last batch delivered, so that no row is lost
             raise
@@ -101,13 +112,16 @@ class DatasetIterator(Generic[T]):
         options, retrying = self._options, self._claimed
         if self._epoch is None or not self._claimed:
             self._epoch, self._claimed = self._passes.claim(self._epoch), True
-        self._plan, self._process = self._passes.plan(self._graph, self._for_trainer), os.getpid()
-        run = Run(self._plan, self._own_seed(), self._epoch, pin=options.pin_memory, meter=self._meter)
+        self._plan, self._process = self._current_plan(), os.getpid()
+        run = Run(self._plan, self._own_seed(), self._epoch, pin=bool(options.pin_memory), meter=self._meter)
         run.timeout, run.worker_init_fn, run.executor = options.timeout, options.worker_init_fn, options.executor
         self._stop, context = weakref.finalize(self, run.close), context_of(run)
         if self._for_trainer:
             check_equal_steps(run)
-        chunks = with_types(across_ranks(context.open(self._position), run, retrying), self._position.types or {})
+        chunks = with_types(
+            across_ranks(context.open(self._position), run, retrying, self._position == START),
+            self._position.types or {},
+        )
         buffers = in_buffers(chunks, self._unpack, options.form)
         if options.device is not None:
             buffers = devices.moved(buffers, options.device)
@@ -121,7 +135,23 @@ class DatasetIterator(Generic[T]):
     def _own_seed(self) -> int:
         if self._seed is not None:
             return self._seed
-        return self._passes.seed(self._graph.root.sharded or (self._for_trainer and ranks.size_and_rank()[0] > 1))
+        shared = self._graph.root.sharded or (self._for_trainer and data_parallel.world_size() > 1)
+        return self._passes.seed(shared, self._defaults.get("seed"))
+
+    def _current_plan(self) -> Plan:
+        return self._passes.plan(self._graph, self._for_trainer, self._unpack is output.originals)
+
+    def _is_last(self) -> bool:
+        """Whether the batch just delivered ends the epoch. It may fetch the next buffer to find out."""
+        if self._buffers is None or operator.length_hint(self._undelivered):
+            return self._buffers is None
+        if self._ahead is None:
+            self._ahead = Future()
+            try:
+                self._ahead.set_result(next(self._buffers, None))
+            except BaseException as error:  # it is raised where that batch is asked for
+                self._ahead.set_exception(error)
+        return self._ahead.exception() is None and self._ahead.result() is None
 
     def _delivered(self, batches_back: int = 0) -> Position:
         delivered = self._buffer_size - operator.length_hint(self._undelivered) - batches_back
@@ -173,8 +203,10 @@ class DatasetIterator(Generic[T]):
         >>> batches = pf.RangeDataset(6).batch(2).create_dict_iterator()
         >>> batches.load_state_dict(batches.state_dict())
         """
-        seed, epoch, position, loops_done, graph = states.decode(state, self._graph.root)
+        loaded = states.decode(state, self._graph.root)
+        seed, epoch, position, loops_done, graph, _ = loaded
         self._go_to(epoch, position, graph)
+        states.load_generators(loaded)
         self._passes.adopt(seed, epoch)
         self._seed, self._closed = seed, False
         if self._num_epochs > 1:  # an iterator for a single pass is made anew for each
@@ -190,12 +222,12 @@ class DatasetIterator(Generic[T]):
         >>> figures.steps[0].rows
         100
         """
-        stats = summarise(self._plan or self._passes.plan(self._graph, self._for_trainer), self._meter, self._clock)
+        stats = summarise(self._plan or self._current_plan(), self._meter, self._clock)
         print(stats)
         return stats
 
     def __len__(self) -> int:
-        return required_length(self._passes, self._graph.root)
+        return required_length(self._passes, self._graph.root, self._for_trainer)
 
     def __bool__(self) -> bool:
         return True

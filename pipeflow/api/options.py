@@ -1,7 +1,7 @@
 """The keywords of the iterators."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
 from pipeflow import checks
@@ -26,7 +26,7 @@ class IteratorOptions(TypedDict, total=False):
 class Options:
     output_numpy: bool = False
     device: Any = None
-    pin_memory: bool = False
+    pin_memory: bool | None = None  # None leaves it to the device, or to a DataLoader that the chain starts from
     seed: int | None = None
     timeout: float | None = None
     worker_init_fn: Callable[[int], Any] | None = None
@@ -36,7 +36,7 @@ class Options:
 
     def __post_init__(self) -> None:
         for name in ("output_numpy", "pin_memory", "progress"):
-            checks.flag(name, getattr(self, name))
+            checks.flag(name, getattr(self, name) or False)
         if self.executor is not None and not hasattr(self.executor, "submit"):
             raise TypeError(f"executor must be a Dask Client or a concurrent.futures.Executor, not {self.executor!r}")
         if self.worker_init_fn is not None:
@@ -49,7 +49,12 @@ class Options:
         if self.output_numpy and (self.device is not None or self.pin_memory):
             raise ValueError("device and pin_memory are for tensors, so they cannot be combined with output_numpy")
         self.device = None if self.device is None else devices.parse_device(self.device)
-        self.pin_memory = devices.can_pin() if self.pin_memory else getattr(self.device, "type", None) == "cuda"
+        if self.pin_memory or getattr(self.device, "type", None) == "cuda":
+            self.pin_memory = devices.can_pin()
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "Options":
+        pins = defaults.get("pin_memory") if self.pin_memory is None and not self.output_numpy else self.pin_memory
+        return dataclasses.replace(self, pin_memory=pins, timeout=self.timeout or defaults.get("timeout"))
 
     @property
     def form(self) -> OutputFormat:

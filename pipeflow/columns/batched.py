@@ -1,7 +1,8 @@
 """Columns as the arguments of a function with `batched=True`.
 
-A column's container must not depend on which rows share a call. Text, objects and columns that are ragged at their
-source are always lists. All others are always arrays, so rows of unlike type or shape get calls of their own.
+A column's container must not depend on which rows share a call. Text, objects, tensor subclasses and columns that are
+ragged at their source are always lists. All others are always arrays, so rows of unlike type or shape get calls of
+their own.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,7 @@ from pipeflow.columns.memory import Array
 from pipeflow.columns.mixed import Mixed
 from pipeflow.columns.nested import Nullable, Struct, Tensors
 from pipeflow.columns.nulls import NullColumn
+from pipeflow.columns.tensor_objects import holds_subclass
 
 
 def alike_rows(columns: Sequence[Column]) -> list[Array] | None:
@@ -41,7 +43,7 @@ def _labels(column: Column) -> Iterator[Array]:
     if isinstance(column, Struct):
         yield from (labels for child in column.children for labels in _labels(child))
     elif isinstance(column, Tensors):
-        yield from _labels(column.inner)
+        yield from () if holds_subclass(column) else _labels(column.inner)
     elif isinstance(column, Mixed):
         yield from _labels_of_parts(column)
     elif isinstance(column, Nullable | Ragged | Arrays) and not _is_listed(column):
@@ -65,20 +67,20 @@ def _is_listed(column: Column) -> bool:
     return nested or dtype is None or dtype.kind not in NUMERIC + "Mm" or bool(marks_of(column) & RAGGED)
 
 
-def as_argument(column: Column) -> Any:
+def as_argument(column: Column, form: OutputFormat) -> Any:
     """For rows that `alike_rows` put together."""
     if isinstance(column, Struct):
-        return column.layout.build([as_argument(child) for child in column.children])
+        return column.layout.build([as_argument(child, form) for child in column.children])
     if isinstance(column, Nullable) and not _is_listed(column):
         return np.full(len(column), None)
-    value = _stacked(column).whole(OutputFormat.FUNCTION)
+    value = _stacked(column).whole(form)
     has_rows = isinstance(value, np.ndarray) and value.ndim > 1
-    return guarded(value, marks_of(column), OutputFormat.FUNCTION) if has_rows else value
+    return guarded(value, marks_of(column), form) if has_rows else value
 
 
 def _stacked(column: Column) -> Column:
     if isinstance(column, Tensors):
-        return Tensors(_stacked(column.inner), column.viewed_as)
+        return column if holds_subclass(column) else Tensors(_stacked(column.inner), column.viewed_as)
     if isinstance(column, NullColumn):
         return column.untyped()
     if isinstance(column, Dense) or _is_listed(column):

@@ -27,6 +27,8 @@ from pipeflow.columns.mixed import Mixed
 from pipeflow.columns.nested import Layout, Nullable, Struct, Tensors
 from pipeflow.columns.nulls import NullColumn
 from pipeflow.columns.objects import HugeIntegers, Objects, object_array
+from pipeflow.columns.tensor_objects import TensorObjects
+from pipeflow.columns.tensor_parts import is_subclassed
 
 LARGE_CELL = 2**16  # bytes from which joining cells would only cost a copy
 _SMALL_TENSOR = 2**12
@@ -110,6 +112,8 @@ def _from_tensors(cells: Sequence[Any]) -> Column | None:
     if len(set(map(_dtype, cells))) > 1 or not is_plain_tensor(cells[0]):
         return None
     torch, first = sys.modules["torch"], cells[0]
+    if is_subclassed(first):
+        return TensorObjects(list(cells), from_cells)
     with contextlib.suppress(RuntimeError):  # their shapes differ after all
         if first.nbytes < _SMALL_TENSOR and first.shape == cells[-1].shape == cells[len(cells) // 2].shape:
             stacked, viewed_as = tensor_as_array(torch.stack(list(cells)))
@@ -143,7 +147,7 @@ def _signature(cell: Any) -> Hashable:
     if isinstance(cell, np.ndarray | np.generic):
         return "empty" if is_untyped(cell) else ("array", cell.dtype, cell.ndim)
     if is_plain_tensor(cell):
-        return "tensor", cell.dtype, cell.ndim
+        return "tensor", id(type(cell)), cell.dtype, cell.ndim
     if (layout := Layout.of(cell)) and layout.fields:
         return "structure", layout.kind, frozenset(layout.fields)
     return "huge" if is_huge(cell) else "object"
@@ -190,7 +194,7 @@ def _from_text_arrays(cells: list[Array]) -> Column:
 def as_stored(column: Column) -> Column:
     """A source's whole column, whose cells may take their type from one another as those of a file do."""
     column = with_nan(fill_gaps(column))
-    if isinstance(column, Struct | Tensors | Nullable | Mixed):
+    if isinstance(column, Struct | Tensors | Nullable | Mixed) and not isinstance(column, TensorObjects):
         return column.with_each(as_stored)
     shapes = column.shapes() if isinstance(column, Ragged | Arrays) else None
     return with_marks(column, RAGGED) if shapes is not None and (shapes != shapes[:1]).any() else column

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeflow.columns import memory
+from pipeflow.columns import memory, tensor_parts
 from pipeflow.columns.base import NUMERIC
 from pipeflow.columns.casting import promote
 from pipeflow.columns.lists import EmptyList, ListArray
@@ -27,7 +27,12 @@ def is_tensor(cell: Any) -> bool:
 
 
 def is_plain_tensor(cell: Any) -> bool:
-    return is_tensor(cell) and cell.layout == sys.modules["torch"].strided and not cell.is_nested
+    """Whether its values lie in one strided buffer. A subclass with a dispatcher of its own may have no buffer."""
+    if not is_tensor(cell):
+        return False
+    torch = sys.modules["torch"]
+    dispatches = type(cell) is not torch.Tensor and type(cell).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return not dispatches and cell.layout == torch.strided and not cell.is_nested
 
 
 def is_huge(cell: Any) -> bool:
@@ -150,9 +155,16 @@ def snapshot(cell: Any) -> Any:
 
 def _copy_leaf(leaf: Any) -> Any:
     if is_tensor(leaf):
-        return leaf.clone()
+        return _copy_tensor(leaf) if is_plain_tensor(leaf) else leaf.clone()
     if is_image(leaf) and not getattr(leaf, "tile", None):  # one that is opened but not loaded has no pixels to share
         image = object.__new__(type(leaf))  # `copy()` alone would lose its file's name and format
         vars(image).update(vars(leaf) | vars(leaf.copy()))
         return image
     return leaf.copy() if isinstance(leaf, np.ndarray | bytearray | set) else leaf
+
+
+def _copy_tensor(tensor: Any) -> Any:
+    if not tensor_parts.is_subclassed(tensor):
+        return tensor_parts.clone(tensor)
+    values = tensor_parts.clone(tensor_parts.without_class(tensor))
+    return tensor_parts.with_class(values, type(tensor), snapshot(vars(tensor)))

@@ -62,6 +62,7 @@ class Chunk:
     bounds: Array | None = None
     labels: Array | None = None
     measures: Array | None = None  # an integer for each row, for the operator that arranges rows by it
+    originals: Column | None = None  # the objects that a Python source returned, if a later step is to get those
 
     def __len__(self) -> int:
         return len(self.ids) if self.bounds is None else len(self.bounds) - 1
@@ -79,24 +80,35 @@ class Chunk:
         return Position(checkpoint, offset + elements * self.stride, types) if elements else self.position
 
     def at(self, position: Position, stride: int = 1) -> "Chunk":
-        return Chunk(self.columns, self.ids, position, stride, self.bounds, self.labels, self.measures)
+        return Chunk(self.columns, self.ids, position, stride, self.bounds, self.labels, self.measures, self.originals)
 
     def positioned(self, checkpoint: Any, offset: int = 0) -> "Chunk":
         """The same rows, which an operator makes again if it restarts at `checkpoint` and drops `offset` elements."""
         return self.at(Position(checkpoint, offset))
 
     def holding(self, columns: dict[str, Column]) -> "Chunk":
-        return Chunk(columns, self.ids, self.position, self.stride, self.bounds, self.labels, self.measures)
+        return Chunk(
+            columns, self.ids, self.position, self.stride, self.bounds, self.labels, self.measures, self.originals
+        )
 
     def measured(self, measures: Array | None) -> "Chunk":
-        return Chunk(self.columns, self.ids, self.position, self.stride, self.bounds, self.labels, measures)
+        return Chunk(
+            self.columns, self.ids, self.position, self.stride, self.bounds, self.labels, measures, self.originals
+        )
+
+    def with_originals(self, originals: Column | None) -> "Chunk":
+        return Chunk(
+            self.columns, self.ids, self.position, self.stride, self.bounds, self.labels, self.measures, originals
+        )
 
     def grouped(self, sizes: Array, labels: Array | None = None) -> "Chunk":
         labels = np.zeros(len(sizes), np.int64) if labels is None else labels
-        return Chunk(self.columns, self.ids, self.position, self.stride, offsets_of(sizes), labels)
+        return Chunk(
+            self.columns, self.ids, self.position, self.stride, offsets_of(sizes), labels, None, self.originals
+        )
 
     def ungrouped(self) -> "Chunk":
-        return Chunk(self.columns, self.ids, self.position, self.stride)
+        return Chunk(self.columns, self.ids, self.position, self.stride, originals=self.originals)
 
     def collated(self, columns: dict[str, Column]) -> "Chunk":
         """A chunk with one cell for each batch, known by the batch's first row."""
@@ -111,7 +123,8 @@ class Chunk:
             return self.ungrouped().take(spans(self.bounds[indices], sizes)).grouped(sizes, self.labels[indices])
         columns = {name: column.take(indices) for name, column in self.columns.items()}
         measures = None if self.measures is None else self.measures.take(indices)
-        return Chunk(columns, self.ids.take(indices, 0), self.position, self.stride, measures=measures)
+        originals = None if self.originals is None else self.originals.take(indices)
+        return Chunk(columns, self.ids.take(indices, 0), self.position, self.stride, None, None, measures, originals)
 
     def slice(self, start: int, stop: int) -> "Chunk":
         count = len(self)
@@ -123,18 +136,20 @@ class Chunk:
             start, stop = int(self.bounds[start]), int(self.bounds[stop])
         columns = {name: column.slice(start, stop) for name, column in self.columns.items()}
         measures = None if self.measures is None else self.measures[start:stop]
-        return Chunk(columns, self.ids[start:stop], position, self.stride, bounds, labels, measures)
+        originals = None if self.originals is None else self.originals.slice(start, stop)
+        return Chunk(columns, self.ids[start:stop], position, self.stride, bounds, labels, measures, originals)
 
     def elements_within(self, rows: int) -> int:
         """How many elements lie wholly within the first rows."""
         return rows if self.bounds is None else int(np.searchsorted(self.bounds, rows, "right")) - 1
 
     def nbytes(self) -> int:
-        return sum(column.nbytes() for column in self.columns.values())
+        size = sum(column.nbytes() for column in self.columns.values())
+        return size if self.originals is None else size + self.originals.nbytes()
 
     def element_bytes(self) -> Array:
         sizes = np.zeros(self.rows, np.int64)
-        for column in self.columns.values():
+        for column in self.columns.values() if self.originals is None else [self.originals]:
             sizes += column.row_bytes()
         return sizes if self.bounds is None else np.diff(offsets_of(sizes)[self.bounds])
 
@@ -146,6 +161,8 @@ def join(chunks: Sequence[Chunk]) -> Chunk:
         return parts[0]
     first, ids = parts[0], np.concatenate([part.ids for part in parts])
     joined = Chunk(_joined_columns(parts), ids, first.position, first.stride)
+    if first.originals is not None:
+        joined.originals = concat(list(map(operator.attrgetter("originals"), parts)))
     if first.bounds is not None:
         labels = np.concatenate(list(map(operator.attrgetter("labels"), parts)))
         return joined.grouped(np.concatenate(list(map(sizes_of, parts))), labels)

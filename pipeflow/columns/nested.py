@@ -1,5 +1,8 @@
 """Columns that wrap other columns: structures, tensors and nulls."""
 
+import collections
+import contextlib
+import copy
 import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -22,7 +25,7 @@ class Layout(NamedTuple):
         if isinstance(cell, Mapping):
             return cls(type(cell), tuple(cell))
         if isinstance(cell, tuple):
-            return cls(type(cell), tuple(range(len(cell))))
+            return cls(tuple if _is_shape(cell) else type(cell), tuple(range(len(cell))))
         if dataclasses.is_dataclass(cell) and not isinstance(cell, type):
             return cls(type(cell), tuple(field.name for field in dataclasses.fields(cell)))
         return None
@@ -42,7 +45,10 @@ class Layout(NamedTuple):
 
     def build(self, values: Sequence[Any]) -> Any:
         if issubclass(self.kind, tuple):
-            return tuple.__new__(self.kind, values)
+            try:
+                return tuple.__new__(self.kind, values)
+            except TypeError:  # a class written in C, such as what `torch.max` returns
+                return self.kind(values)
         named = dict(zip(self.fields, values, strict=True))
         if self.kind is dict:
             return named
@@ -56,13 +62,31 @@ class Layout(NamedTuple):
             object.__setattr__(cell, field, value)
         return cell
 
+    def rebuild(self, cell: Any, values: Sequence[Any]) -> Any:
+        """Like `build`, but it keeps what else a cell holds, such as the offsets of a tokeniser's `BatchEncoding`."""
+        if self.kind is not dict and isinstance(cell, dict | collections.UserDict):
+            with contextlib.suppress(Exception):  # it may be frozen
+                rebuilt = copy.copy(cell)
+                for field, value in zip(self.fields, values, strict=True):
+                    rebuilt[field] = value
+                return rebuilt
+        rebuilt = self.build(values)
+        if type(rebuilt) is self.kind and dataclasses.is_dataclass(cell) and hasattr(cell, "__dict__"):
+            vars(rebuilt).update(vars(cell) | vars(rebuilt))
+        return rebuilt
 
-def map_leaves(function: Callable[[Any], Any], cell: Any) -> Any:
+
+def _is_shape(cell: Any) -> bool:
+    """A `torch.Size` can hold only integers, so it counts as a plain tuple where its entries are batched."""
+    return type(cell).__name__ == "Size" and type(cell).__module__ == "torch"
+
+
+def map_leaves(function: Callable[[Any], Any], cell: Any, is_leaf: Callable[[Any], bool] = _is_shape) -> Any:
     """The same nest of lists and structures, around new leaves."""
     if type(cell) is list:
-        return [map_leaves(function, item) for item in cell]
-    if layout := Layout.of(cell):
-        return layout.build([map_leaves(function, value) for value in layout.values(cell)])
+        return [map_leaves(function, item, is_leaf) for item in cell]
+    if (layout := Layout.of(cell)) and not (is_leaf(cell) or _is_shape(cell)):
+        return layout.rebuild(cell, [map_leaves(function, value, is_leaf) for value in layout.values(cell)])
     return function(cell)
 
 

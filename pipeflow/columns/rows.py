@@ -1,6 +1,6 @@
 """Columns from the rows that users' code gives (dicts, tuples or bare cells), and rows for it."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from pipeflow.columns.base import Column, OutputFormat
@@ -40,6 +40,10 @@ def names_in(row: Any) -> list[str]:
 
 
 def from_rows(rows: Sequence[Any], names: Sequence[str] | None) -> dict[str, Column]:
+    return {name: named_column(name, cells) for name, cells in fields_of(rows, names).items()}
+
+
+def fields_of(rows: Sequence[Any], names: Sequence[str] | None) -> dict[str, Sequence[Any]]:
     """`names` select from dicts and label the cells of tuples. Without them, the rows must name their own."""
     shown = specimens(rows)
     columns, kinds = names or names_in(shown[0]), set(map(type, shown))
@@ -49,7 +53,7 @@ def from_rows(rows: Sequence[Any], names: Sequence[str] | None) -> dict[str, Col
         fields = _from_tuples(rows, columns)
     else:
         fields = _from_bare_cells(rows, columns, kinds)
-    return {name: named_column(name, field) for name, field in zip(columns, fields, strict=True)}
+    return dict(zip(columns, fields, strict=True))
 
 
 def _from_mappings(rows: Sequence[Any], names: Sequence[str], exactly: bool) -> list[Sequence[Any]]:
@@ -77,9 +81,9 @@ def _from_bare_cells(rows: Sequence[Any], names: Sequence[str], kinds: set[type]
     return [rows]
 
 
-def named_column(name: str, cells: Sequence[Any]) -> Column:
+def named_column(name: str, cells: Sequence[Any], build: Callable[[Sequence[Any]], Column] = from_cells) -> Column:
     try:
-        return from_cells(cells)
+        return build(cells)
     except ValueError as error:
         raise ValueError(f"in column {name!r}, {error}") from None
 

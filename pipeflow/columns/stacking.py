@@ -17,6 +17,8 @@ from pipeflow.columns.mixed import Mixed
 from pipeflow.columns.nested import Layout, Nullable, Struct, Tensors
 from pipeflow.columns.nulls import NullColumn
 from pipeflow.columns.objects import Objects
+from pipeflow.columns.originals import Verbatim
+from pipeflow.columns.tensor_objects import holds_subclass
 from pipeflow.errors import blame
 
 # Makes one cell for each batch from a column of one plain type: (name, column, batch sizes).
@@ -25,6 +27,10 @@ LeafCollator = Callable[[str, Column, Array], Column]
 
 def collate(name: str, column: Column, sizes: Array, leaf: LeafCollator) -> Column:
     """Batches of any column: looks through structures and tensors, settles types, and leaves the rest to `leaf`."""
+    if isinstance(column, Verbatim):
+        column = from_cells(column.items.tolist())
+    if leaf is as_lists and holds_subclass(column):
+        return Batches.of(column, sizes)
     if isinstance(column, Struct):
         fields = zip(column.layout.fields, column.children, strict=True)
         return Struct(column.layout, [collate(f"{name}.{field}", child, sizes, leaf) for field, child in fields])
@@ -169,11 +175,7 @@ def _as_listed_batch(cell: Any) -> Column:
     if type(cell) is not list or not cell or not all(getattr(row, "ndim", 0) for row in cell):
         return from_cells([cell])
     rows, size = from_cells(cell), np.array([len(cell)])
-    return (
-        rows.with_each(lambda inner: as_lists("", inner, size))
-        if isinstance(rows, Tensors)
-        else as_lists("", rows, size)
-    )
+    return collate("", rows, size, as_lists) if isinstance(rows, Tensors) else as_lists("", rows, size)
 
 
 def lengths_along(name: str, column: Column, axis: int = 0) -> Array:

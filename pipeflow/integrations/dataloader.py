@@ -1,118 +1,178 @@
-"""A dataset dressed as a `DataLoader`, for trainers that insist on one."""
+"""A dataset dressed as a `DataLoader`, for trainers that insist on one.
 
-import types
+Trainers take a loader apart and build another from its `dataset`, `batch_sampler` and `collate_fn`. So these parts
+work together: the batch sampler gives finished batches, which the other two pass on.
+"""
+
+import sys
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, Dataset, SequentialSampler
+
+from pipeflow.integrations.loader_epochs import Epochs
+from pipeflow.ops.ranks import data_parallel
 
 
-class _Epochs(IterableDataset[Any]):
-    """Trainers add no sampler to an iterable dataset. Some rebuild the loader around it, so it holds all the state."""
+class Facts(NamedTuple):
+    """What a loader tells of its dataset."""
 
-    def __init__(self, new_iterator: Callable[[], Any], order_is_known: bool, seeded: bool) -> None:
-        self._new_iterator, self._order_is_known, self._seeded = new_iterator, order_is_known, seeded
-        self._iterator: Any = None
-        self._epoch: int | None = None
-        self._loaded: Mapping[str, Any] | None = None
-        self._under_lightning = False
+    count_rows: Callable[[], int]
+    batch_size: int | None
+    drop_last: bool
+    original: DataLoader[Any] | None  # what `from_dataloader` was given
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_iterator": None}
 
-    def _next_pass(self) -> Any:
-        iterator = self._new_iterator()
-        if self._loaded is not None:
-            iterator.load_state_dict(self._loaded)
-        if self._epoch is not None and (self._loaded is None or self._epoch != self._loaded["epoch"]):
-            iterator.set_epoch(self._epoch)
-        return iterator
+class _Finished(NamedTuple):
+    batch: Any
 
-    def __iter__(self) -> Iterator[Any]:
-        """Only a loader that was rebuilt around it comes here, as `skip_first_batches` does to resume."""
-        told = self._loaded is not None or (self._epoch is not None and self._seeded)
-        if self._iterator is None and not (self._order_is_known or told):
-            raise RuntimeError(
-                "the loader was rebuilt to resume, but does not know which order to repeat: give as_dataloader a seed, "
-                "and call set_epoch on it first, as in the recipe for Trainer in docs/ranks.md"
-            )
-        return self.one_pass()
 
-    def one_pass(self) -> Iterator[Any]:
-        """The pass is chosen at the first `next()`: Lightning calls `iter` before it sets the epoch."""
-        self._iterator = iterator = self._next_pass()
-        self._epoch = self._loaded = None
-        with iterator:
-            yield from iterator
+class _StandIn:
+    """Attributes that it lacks are those of the same part of the user's original loader, if there is one."""
+
+    _original: Any = None
+
+    def __init__(self, original: Any, **own: Any) -> None:
+        vars(self).update(own, _original=original)
+
+    def __getattr__(self, name: str) -> Any:
+        if self._original is None or name.startswith("__"):
+            raise AttributeError(f"this part of a pipeflow loader has no attribute {name!r}")
+        return getattr(self._original, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._original is None:
+            raise AttributeError(f"setting {name!r} here would change nothing, since the loader is a pipeflow chain")
+        setattr(self._original, name, value)
+
+    def _required(self) -> Any:
+        if self._original is None:
+            raise TypeError("a pipeflow loader gives only batches; for single rows, use the dataset before batch()")
+        return self._original
+
+
+class _Rows(_StandIn, Dataset[Any]):
+    _epochs: Epochs
+    _facts: Facts
+    _fixed_epoch: int | None
 
     def __len__(self) -> int:
-        return len(self._new_iterator())
+        return self._facts.count_rows()
+
+    def __getitem__(self, key: Any) -> Any:
+        return key if isinstance(key, _Finished) else self._required()[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self._required()
 
     def set_epoch(self, epoch: int) -> None:
-        self._epoch = epoch
+        self._epochs.set_epoch(epoch)
 
-    def set_epoch_for_lightning(self, epoch: int) -> None:
-        self._epoch, self._under_lightning = epoch, True
 
-    def state_dict(self) -> dict[str, Any]:
-        """Where the length is unknown, Lightning holds one batch that it has not yet trained on."""
-        if self._iterator is None or self._loaded is not None:
-            return dict(self._next_pass().state_dict())
-        return dict(self._iterator._state(int(self._under_lightning and not self._has_length())))
+class _Collate(_StandIn):
+    def __call__(self, rows: Any) -> Any:
+        return rows[0].batch if len(rows) and isinstance(rows[0], _Finished) else self._required()(rows)
 
-    def _has_length(self) -> bool:
+
+class _Sampler(_StandIn):
+    _rows: _Rows
+    _marks_lightning: bool
+
+    def set_epoch(self, epoch: int) -> None:
+        """Lightning alone calls this on both `sampler` and `batch_sampler.sampler`, in that order."""
+        epochs = self._rows._epochs
+        epochs.under_lightning |= self._marks_lightning and epochs._epoch == epoch
+        epochs.set_epoch(epoch)
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self._required()
+
+    def __len__(self) -> int:
+        """About this rank's rows, or 0 if they are unknown: Lightning refuses a sampler with no length."""
+        sharers = 1 if self._rows._facts.original is not None else data_parallel.size_and_rank()[0]
         try:
-            len(self)
+            return -(-len(self._rows if self._original is None else self._original) // sharers)
         except TypeError:
-            return False
-        return True
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._new_iterator().load_state_dict(state)
-        self._loaded, self._epoch = state, None
+            return 0
 
 
-class _EpochSetter:
-    """Training loops look for `set_epoch` on the sampler."""
+class _Batches:
+    def __init__(self, sampler: Any, batch_size: int | None, drop_last: bool) -> None:
+        """Lightning builds another from these arguments, with the sampler that it would have the loader use."""
+        self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
 
-    def __init__(self, set_epoch: Callable[[int], None]) -> None:
-        self.set_epoch = set_epoch
+    def __iter__(self) -> Iterator[list[_Finished]]:
+        return ([_Finished(batch)] for batch in self.sampler._rows._epochs.pass_to_skip_in())
 
-    def __iter__(self) -> Iterator[None]:
-        return iter(lambda: None, 0)
+    def __len__(self) -> int:
+        return len(self.sampler._rows._epochs)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Where the length is unknown, `transformers.Trainer` takes every resumed epoch for the first."""
+        if (epochs := self.sampler._rows._epochs).length() is not None:
+            epochs.set_epoch(epoch)
 
 
 class Loader(DataLoader[Any]):
     """What `as_dataloader` returns.
 
     >>> loader = pf.RangeDataset(4).batch(2).as_dataloader()
-    >>> isinstance(loader, torch.utils.data.DataLoader), len(loader)
-    (True, 2)
+    >>> isinstance(loader, torch.utils.data.DataLoader), len(loader), len(loader.dataset), loader.batch_size
+    (True, 2, 4, 2)
     """
 
-    _is_accelerate_prepared = True  # or else `Accelerator.prepare` would rebuild it and shard it again
-    dataset: _Epochs
+    dataset: _Rows
 
-    def __init__(self, new_iterator: Callable[[], Any], order_is_known: bool, seeded: bool) -> None:
-        super().__init__(_Epochs(new_iterator, order_is_known, seeded), batch_size=None)
-        # DataLoader refuses plain assignments. Only Lightning also sets the epoch of `batch_sampler.sampler`.
-        vars(self)["sampler"] = _EpochSetter(self.dataset.set_epoch)
-        vars(self)["batch_sampler"] = types.SimpleNamespace(sampler=_EpochSetter(self.dataset.set_epoch_for_lightning))
+    @classmethod
+    def of(cls, epochs: Epochs, facts: Facts) -> "Loader":
+        return cls(_Rows(getattr(facts.original, "dataset", None), _epochs=epochs, _facts=facts, _fixed_epoch=None))
+
+    def __init__(self, dataset: _Rows, batch_sampler: Any = None, **_: Any) -> None:
+        """Lightning calls this again, with a `batch_sampler` whose sampler tells what it wants."""
+        wanted, facts = getattr(batch_sampler, "sampler", None), dataset._facts
+        if type(wanted) is SequentialSampler:  # for `overfit_batches`
+            dataset = _Rows(dataset._original, _epochs=dataset._epochs, _facts=facts, _fixed_epoch=0)
+        elif not isinstance(wanted, _Sampler | None):
+            data_parallel.declare(wanted.num_replicas, wanted.rank)
+        super().__init__(dataset, batch_size=None, collate_fn=_Collate(getattr(facts.original, "collate_fn", None)))
+        original = getattr(facts.original, "sampler", None)
+        sampler, inner = (_Sampler(original, _rows=dataset, _marks_lightning=marks) for marks in (False, True))
+        batches = _Batches(inner, facts.batch_size, facts.drop_last)
+        # DataLoader refuses plain assignments to these.
+        vars(self).update(
+            sampler=sampler, batch_sampler=batches, batch_size=facts.batch_size, drop_last=facts.drop_last
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "collate_fn" and "collate_fn" in vars(self):
+            raise ValueError("collate_fn cannot be replaced here; set it before from_dataloader, or give it to batch()")
+        super().__setattr__(name, value)
+
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """`Accelerator.prepare` asks this, and would otherwise rebuild the loader and shard it again."""
+        state = sys.modules.get("accelerate.state")
+        self.dataset._epochs.under_accelerate = state is not None and state.is_initialized()
+        return True
+
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, value: bool) -> None:
+        pass
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return self.dataset.one_pass()
+        return self.dataset._epochs.one_pass(self.dataset._fixed_epoch)
 
     def __len__(self) -> int:
-        return len(self.dataset)
+        return len(self.dataset._epochs)
 
     def set_epoch(self, epoch: int) -> None:
         """The epoch of the next pass."""
-        self.dataset.set_epoch(epoch)
+        self.dataset._epochs.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The position of the latest pass."""
-        return self.dataset.state_dict()
+        return self.dataset._epochs.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass goes on from this state, unless `set_epoch` then names another epoch."""
-        self.dataset.load_state_dict(state)
+        self.dataset._epochs.load_state_dict(state)

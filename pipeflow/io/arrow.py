@@ -33,8 +33,6 @@ def table_of(data: Any) -> pa.Table:
     library = type(data).__module__.partition(".")[0]
     if library == "pandas" and hasattr(data, "columns"):
         return pa.Table.from_pandas(data, preserve_index=any(name is not None for name in data.index.names))
-    if library == "datasets" and hasattr(data, "features") and hasattr(data, "__len__"):
-        return data.with_format("arrow")[:]  # unlike data.data, slicing follows select, shuffle and filter
     if hasattr(data, "__arrow_c_stream__"):
         return pa.table(data)
     raise TypeError(

@@ -1,8 +1,8 @@
 """Pickling for other processes: lambdas and local classes by value, large arrays out of band."""
 
+import functools
 import io
 import linecache
-import mmap
 import pickle
 import re
 import traceback
@@ -12,12 +12,13 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import cloudpickle
-import numpy as np
 
-from pipeflow.columns.cells import is_tensor, tensor_as_array
+from pipeflow.columns import tensor_parts
+from pipeflow.columns.cells import is_plain_tensor, is_tensor, tensor_as_array
 from pipeflow.errors import WorkerError
 
 _OUT_OF_BAND = 2**12
+_COUNT_BYTES = 4
 
 # A class that was pickled by value comes back as its id, since unpickling it again would replace its methods.
 _sent: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
@@ -29,20 +30,35 @@ class Pickled(NamedTuple):
     buffers: list[Any]
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, keep: Callable[[pickle.PickleBuffer], bool], reply: bool, local: bool) -> None:
-        super().__init__(file, protocol=5, buffer_callback=keep)
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """`reply` marks a worker's answer to the main process, and `local` data that this same process will load."""
+
+    def __init__(self, reply: bool = False, local: bool = False) -> None:
+        self._file, self._buffers = io.BytesIO(), list[memoryview]()
+        super().__init__(self._file, protocol=5, buffer_callback=functools.partial(_keep_in_band, self._buffers))
         self.reply, self.local = reply, local
         self.classes: dict[int, type] = {}
+        self._count = 0
+
+    def dump(self, value: Any) -> None:
+        super().dump(value)
+        self._count += 1
+
+    def finish(self) -> Pickled:
+        """All the values that were dumped, and then their number."""
+        self.dump(dict(self.classes))
+        self._file.write(self._count.to_bytes(_COUNT_BYTES))
+        return Pickled(self._file.getvalue(), self._buffers)
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type):
             return self._reduce_class(value)
-        if isinstance(value, np.memmap) and not self.reply:
-            return _reduce_memmap(value)
         if isinstance(value, types.CodeType):  # cloudpickle drops the file's name, which tracebacks need
             return _code_in_file, (*self.dispatch_table[types.CodeType](value), value.co_filename)
-        return _reduce_tensor(value) if is_tensor(value) else super().reducer_override(value)
+        if is_tensor(value):
+            return _reduce_tensor(value)
+        kind: Any = type(value)
+        return _reduce_delegating(value) if _delegates(kind) else super().reducer_override(value)
 
     def _reduce_class(self, kind: type) -> Any:
         if self.reply and kind in _received:
@@ -56,28 +72,28 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced
 
 
+def _keep_in_band(out_of_band: list[memoryview], buffer: pickle.PickleBuffer) -> bool:
+    raw = buffer.raw()
+    if raw.nbytes >= _OUT_OF_BAND:
+        out_of_band.append(raw)
+    return raw.nbytes < _OUT_OF_BAND
+
+
 def dumps(value: Any, *, reply: bool = False, local: bool = False) -> Pickled:
-    """`reply` marks a worker's answer to the main process, and `local` data that this same process will load."""
-    buffers: list[Any] = []
-
-    def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
-        raw = buffer.raw()
-        if raw.nbytes >= _OUT_OF_BAND:
-            buffers.append(raw)
-        return raw.nbytes < _OUT_OF_BAND
-
-    file = io.BytesIO()
-    pickler = _Pickler(file, keep_in_band, reply, local)
+    pickler = Pickler(reply, local)
     pickler.dump(value)
-    pickler.dump(dict(pickler.classes))
-    return Pickled(file.getvalue(), buffers)
+    return pickler.finish()
 
 
 def loads(payload: Any, buffers: Iterable[Any]) -> Any:
+    return load_all(payload, buffers)[0]
+
+
+def load_all(payload: Any, buffers: Iterable[Any]) -> list[Any]:
     unpickler = pickle.Unpickler(io.BytesIO(payload), buffers=buffers)
-    value = unpickler.load()
-    _received.update({kind: token for token, kind in unpickler.load().items()})
-    return value
+    values = [unpickler.load() for _ in range(int.from_bytes(payload[-_COUNT_BYTES:]))]
+    _received.update({kind: token for token, kind in values.pop().items()})
+    return values
 
 
 def _code_in_file(build: Callable[..., types.CodeType], arguments: tuple[Any, ...], file: str) -> types.CodeType:
@@ -89,12 +105,15 @@ def _class_sent(token: int) -> type:
 
 
 def _reduce_tensor(tensor: Any) -> Any:
-    """Sends a plain tensor as an array, out of band. Torch's own pickling would copy its data into the stream."""
-    import torch
-
-    plain = type(tensor) is torch.Tensor and tensor.is_cpu and tensor.layout == torch.strided
-    if not plain or tensor.requires_grad or tensor.is_quantized:
+    """Sends a tensor as an array, out of band. Torch's own pickling would copy its whole storage into the stream."""
+    if not is_plain_tensor(tensor) or not tensor.is_cpu or tensor.requires_grad or tensor.is_quantized:
         return NotImplemented
+    if tensor_parts.is_subclassed(tensor):
+        return tensor_parts.with_class, (tensor_parts.without_class(tensor), type(tensor), vars(tensor))
+    if type(tensor).__name__ != "Tensor":  # a frozen `Parameter`
+        return NotImplemented
+    if (memory := tensor_parts.spanned_memory(tensor)) is not None:
+        return tensor_parts.strided, (memory, tuple(tensor.shape), tensor.stride())
     return _tensor_from, tensor_as_array(tensor)
 
 
@@ -105,19 +124,21 @@ def _tensor_from(array: Any, viewed_as: str | None) -> Any:
     return tensor.view(getattr(torch, viewed_as)) if viewed_as else tensor
 
 
-def _reduce_memmap(view: Any) -> Any:
-    """Sends a memory-mapped array as its file's name, so that the receiver maps it too and nothing is copied."""
-    whole = view
-    while isinstance(whole.base, np.ndarray):
-        whole = whole.base
-    if not isinstance(whole.base, mmap.mmap) or not whole.filename or whole.mode == "c":
-        return NotImplemented
-    start = view.ctypes.data - whole.ctypes.data
-    return _map_file, (str(whole.filename), whole.offset, whole.nbytes, view.shape, view.dtype, start, view.strides)
+@functools.lru_cache(maxsize=1024)
+def _delegates(kind: Any) -> bool:
+    """Whether unpickling would ask its `__getattr__` for `__setstate__`, which fails on a still empty object."""
+    plain = kind.__reduce_ex__ is object.__reduce_ex__ and not hasattr(kind, "__setstate__")
+    return plain and hasattr(kind, "__getattr__") and not issubclass(kind, types.ModuleType)
 
 
-def _map_file(path: str, offset: int, size: int, shape: Any, dtype: Any, start: int, strides: Any) -> Any:
-    return np.ndarray(shape, dtype, np.memmap(path, np.uint8, "r", offset, size), start, strides)
+def _reduce_delegating(value: Any) -> Any:
+    reduced = value.__reduce_ex__(5)
+    has_state = isinstance(reduced, tuple) and len(reduced) == 5 and type(reduced[2]) is dict
+    return (*reduced, _set_attributes) if has_state else reduced
+
+
+def _set_attributes(value: Any, attributes: dict[str, Any]) -> None:
+    vars(value).update(attributes)
 
 
 class RemoteTracebackError(Exception):

@@ -51,6 +51,8 @@ _FORMAT_1 = Rules(
     weighs_whole_rows=False,
     narrows_joined_inputs=False,
     spreads_ready_batches=False,
+    seeds_samplers=False,
+    compares_tokenizers=False,
     weigh=_element_bytes,
 )
 

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pipeflow.ops.rows.kernels import Kernels
@@ -63,9 +64,9 @@ class _Resolver:
         steps = [] if measure is None else [measure]
         while isinstance(node, RowNode) and not _needs_recount(node, request):
             if node not in merged:
-                step, earlier = self._with_earlier_transforms(node, request)
+                own, earlier = self._with_earlier_transforms(node, request)
                 merged = earlier or merged
-                steps.append(self._planned(step, self.graph.ids[node]))
+                steps += [self._planned(step, self.graph.ids[node]) for step in reversed(own)]
             request, node = node.ask(request), node.input
         return node, request, merged, steps[::-1]
 
@@ -73,13 +74,13 @@ class _Resolver:
         place = step.place if isinstance(step.place, Workers) else Place.CALLER
         return PlannedStep(step, node_id, f"{node_id}.{next(self._occurrences[node_id])}", place)
 
-    def _with_earlier_transforms(self, node: RowNode, request: Request) -> tuple[Step, frozenset[Node]]:
+    def _with_earlier_transforms(self, node: RowNode, request: Request) -> tuple[Sequence[Step], frozenset[Node]]:
         """One step for a run of built-in transforms on the same columns, and the earlier nodes that it stands for.
 
         This is not left to the optimiser, since a decode that is merged with a resize gives slightly other pixels.
         """
         if not isinstance(node.step, Kernels):
-            return node.step, frozenset()
+            return node.steps(request), frozenset()
         run, merged = [(node.step, self.graph.ids[node])], []
         while found := _previous_map(node, request):
             node, request = found
@@ -87,7 +88,7 @@ class _Resolver:
                 break
             run.append((node.step, self.graph.ids[node]))
             merged.append(node)
-        return Kernels.merged(run[::-1]), frozenset(merged)
+        return [Kernels.merged(run[::-1])], frozenset(merged)
 
 
 def _needs_recount(node: Node, request: Request) -> bool:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from pipeflow.ops.ranks.shard import shards_in
 from pipeflow.plan import migration
 from pipeflow.plan.protocol.graph import Graph
 from pipeflow.plan.protocol.node import Node
+from pipeflow.randomness import generators
 
 FORMAT = 2
 
@@ -22,6 +23,7 @@ class State(NamedTuple):
     position: Position
     loops_done: int
     graph: Graph  # with the rules by which the position is to be read
+    generators: Sequence[str] = ()  # the states of those that users' samplers hold
 
 
 def _digest(value: Any) -> str:
@@ -34,11 +36,20 @@ def _plain(value: Any) -> Any:
     return value.identity() if hasattr(value, "identity") else repr(value)
 
 
+def _by_content(identity: Any) -> Any:
+    """A map's transforms are known by their arguments, unless they have a `checksum`."""
+    if not isinstance(identity, dict) or "operations" not in identity:
+        return identity
+    return identity | {"operations": [own.checksum() or own for own in identity["operations"]]}
+
+
 def steps_of(graph: Graph) -> list[str]:
     """A name and a digest for each node. Arguments left at None do not count, so that a release can add some."""
     steps = []
     for node in graph.nodes:
         identity = node.identity()
+        if graph.rules.compares_tokenizers:
+            identity = _by_content(identity)
         if isinstance(identity, dict):
             identity = {name: value for name, value in identity.items() if value is not None}
         if not node.transparent:
@@ -46,14 +57,25 @@ def steps_of(graph: Graph) -> list[str]:
     return steps
 
 
-def describe_pass(graph: Graph, seed: int, epoch: int) -> str:
-    return f"seed {seed}, epoch {epoch} and steps {_digest(steps_of(graph))}"
+def describe_pass(graph: Graph, seed: int, epoch: int, from_start: bool) -> str:
+    held = list(map(generators.as_text, _generators_in(graph))) if from_start else []
+    samplers = f", sampler's generator {_digest(held)}" if held else ""
+    return f"seed {seed}, epoch {epoch}{samplers} and steps {_digest(steps_of(graph))}"
 
 
 def _bound_ranks(graph: Graph) -> list[list[int]]:
     """The size and rank of each shard whose position means nothing to another rank."""
     early = [shard for shard in shards_in(graph) if not shard.is_last(graph) or shard.deals_fragments(graph)]
     return [list(shard.size_and_rank()) for shard in early]
+
+
+def _generators_in(graph: Graph) -> list[Any]:
+    return [generator for node in graph.nodes for generator in node.generators()]
+
+
+def load_generators(state: State) -> None:
+    for generator, text in zip(_generators_in(state.graph), state.generators, strict=False):
+        generators.load_text(generator, text)
 
 
 def _flattened(position: Position) -> list[list[Any]]:
@@ -85,6 +107,8 @@ def encode(state: State) -> dict[str, Any]:
         "steps": steps_of(state.graph),
         "ranks": _bound_ranks(state.graph),
     }
+    if held := _generators_in(state.graph):
+        content["generators"] = list(map(generators.as_text, held))
     plain: dict[str, Any] = json.loads(json.dumps(content, default=_plain))
     return plain | {"checksum": _digest(plain)}
 
@@ -105,7 +129,7 @@ def decode(saved: Mapping[str, Any], root: Node) -> State:
             "A shard that comes last has no such limit"
         )
     position = migration.nested_position(saved) if saved["format"] == 1 else _nested(saved["position"])
-    return State(saved["seed"], saved["epoch"], position, saved["loops_done"], graph)
+    return State(saved["seed"], saved["epoch"], position, saved["loops_done"], graph, saved.get("generators", ()))
 
 
 def _check_steps(then: list[str], now: list[str]) -> None:

@@ -1,13 +1,16 @@
 """`pf.rng()`: the generator of the row that a user's function is working on."""
 
-import random
-import sys
 import threading
 from collections.abc import Sized
+from typing import Any
 
 import numpy as np
 
+from pipeflow.randomness.generators import global_generators, reseed
 from pipeflow.randomness.keys import Keys, combine
+
+# In a worker process: the generators that the running step's code holds. Those with one label get one seed.
+held: list[tuple[int, Any]] = []
 
 
 class Calls:
@@ -78,9 +81,9 @@ def fresh_key() -> int:
 
 
 def seed_global_generators(key: int, salt: int) -> None:
-    """Seeds `random`, NumPy and torch. Call it only in worker processes: in the main one these are the user's."""
+    """Seeds the global and the `held` generators. It is for worker processes: in the main one they are the user's."""
     seed = combine(key, salt)
-    random.seed(seed)
-    np.random.seed([seed >> 32, seed & 0xFFFFFFFF, 1])  # without the 1, NumPy would repeat `random`'s draws
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)
+    for generator in global_generators():
+        reseed(generator, seed)
+    for label, generator in held:
+        reseed(generator, combine(seed, label))

@@ -1,9 +1,11 @@
 """Running the earlier part of a plan on another thread."""
 
 import collections
+import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from pipeflow.columns.chunk import Chunk
@@ -18,6 +20,12 @@ def on_new_stack(function: Callable[..., T], *arguments: Any) -> T:
     """Calls a function on a new thread and waits for it. The recursion limit is not ours to raise."""
     result: T = ThreadPool(1).submit(function, *arguments).result()
     return result
+
+
+def started_together(streams: list[Iterator[Chunk]]) -> list[Iterator[Chunk]]:
+    """The same streams, none of them empty, with the first chunk of each already on its way."""
+    pool = ThreadPool(len(streams))
+    return [itertools.chain(map(Future.result, [pool.submit(next, stream)]), stream) for stream in streams]
 
 
 def in_background(chunks: Iterator[Chunk], size: int, run: Run, node_id: int) -> Iterator[Chunk]:

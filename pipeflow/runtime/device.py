@@ -1,11 +1,15 @@
 """Batches on their way to a device."""
 
 import functools
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from pipeflow.columns.cells import is_tensor
+import numpy as np
+
+from pipeflow.columns.cells import is_plain_tensor, is_tensor
 from pipeflow.columns.nested import map_leaves
+from pipeflow.columns.tensor_parts import is_subclassed, with_class, without_class
 from pipeflow.runtime.output import OutputBuffer
 
 
@@ -27,20 +31,52 @@ def can_pin() -> bool:
     return bool(torch.cuda.is_available())
 
 
+def _moves_itself(value: Any) -> bool:
+    """Such as a `PackedSequence`, whose `batch_sizes` must stay on the CPU, or a user's own class of batch."""
+    return not is_tensor(value) and hasattr(type(value), "to") and not isinstance(value, Mapping | np.ndarray)
+
+
 def _on_tensors(function: Callable[[Any], Any], item: Any) -> Any:
-    return map_leaves(lambda leaf: function(leaf) if is_tensor(leaf) else leaf, item)
+    return map_leaves(lambda leaf: _keeping_class(function, leaf) if is_tensor(leaf) else leaf, item, _moves_itself)
+
+
+def _keeping_class(function: Callable[[Any], Any], tensor: Any) -> Any:
+    if not (is_plain_tensor(tensor) and is_subclassed(tensor)):
+        return function(tensor)
+    return with_class(function(without_class(tensor)), type(tensor), vars(tensor))
+
+
+def _objects_moved(device: Any, item: Any) -> Any:
+    def move(leaf: Any) -> Any:
+        moved = leaf.to(device) if _moves_itself(leaf) else leaf
+        return leaf if moved is None else moved  # some move in place
+
+    return map_leaves(move, item, _moves_itself)
+
+
+def _pins_itself(value: Any) -> bool:
+    return hasattr(type(value), "pin_memory")
+
+
+def _pin(leaf: Any) -> Any:
+    if is_tensor(leaf):
+        return leaf if leaf.is_nested else _keeping_class(operator.methodcaller("pin_memory"), leaf)
+    return leaf.pin_memory() if _pins_itself(leaf) else leaf
 
 
 def pinned(buffers: Iterator[OutputBuffer]) -> Iterator[OutputBuffer]:
-    """Most tensors are pinned already. This is for those inside objects that a function made."""
-    finish = functools.partial(_on_tensors, lambda tensor: tensor if tensor.is_nested else tensor.pin_memory())
+    """Most tensors are pinned already. This is for those that a function made."""
+    finish = functools.partial(map_leaves, _pin, is_leaf=_pins_itself)
     return (buffer._replace(finish=finish) for buffer in buffers)
 
 
 def moved(buffers: Iterator[OutputBuffer], device: Any) -> Iterator[OutputBuffer]:
     if device.type == "cuda":
         return _copied_ahead(buffers, device)
-    finish = functools.partial(_on_tensors, lambda tensor: tensor.to(device))
+
+    def finish(item: Any) -> Any:
+        return _objects_moved(device, _on_tensors(lambda tensor: tensor.to(device), item))
+
     return (buffer._replace(finish=finish) for buffer in buffers)
 
 
@@ -50,10 +86,15 @@ def _copied_ahead(buffers: Iterator[OutputBuffer], device: Any) -> Iterator[Outp
 
     device = torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
     stream, ahead = _side_stream(device), None
+
+    def copy(tensor: Any) -> Any:
+        pinnable = is_plain_tensor(tensor) and tensor.is_cpu
+        return (tensor.pin_memory() if pinnable else tensor).to(device, non_blocking=True)
+
     try:
         for buffer in buffers:
             with torch.cuda.stream(stream):
-                items = _on_tensors(lambda tensor: tensor.to(device, non_blocking=True), buffer.items)
+                items = _on_tensors(copy, buffer.items)
                 started = buffer._replace(
                     items=items, finish=functools.partial(_hand_over, device, stream.record_event())
                 )
@@ -80,9 +121,9 @@ def _hand_over(device: Any, copied: Any, item: Any) -> Any:
     stream = torch.cuda.current_stream(device)
     stream.wait_event(copied)
 
-    def lend(tensor: Any) -> None:
+    def lend(tensor: Any) -> Any:
         for part in (tensor.values(), tensor.offsets()) if tensor.layout == torch.jagged else (tensor,):
             part.record_stream(stream)
+        return tensor
 
-    _on_tensors(lend, item)
-    return item
+    return _objects_moved(device, _on_tensors(lend, item))

@@ -17,6 +17,7 @@ from pipeflow.plan.physical import PlannedStep, Steps, map_leaves
 from pipeflow.plan.protocol.branches import Branches, branches_in
 from pipeflow.plan.protocol.step import Columns
 from pipeflow.plan.protocol.task import Failure, Task
+from pipeflow.runtime.inheritance import snapshot
 from pipeflow.runtime.workers import local
 from pipeflow.runtime.workers.external import process_identity
 
@@ -52,6 +53,8 @@ def _run(steps: Steps, chunk: Chunk, task: Task) -> Chunk:
 def _apply(planned: PlannedStep, chunk: Chunk, task: Task) -> Chunk:
     step, task.node_id, task.key = planned[:3]
     task.label, memory.thread.pinning = step.label, task.pin and not step.calls_user
+    if task.seeds_globals:
+        snapshot.hold_generators_of(step)
     started, rows = time.perf_counter(), chunk.rows
     try:
         chunk = step.apply(_typed(chunk, step.reads, task) if step.needs_types else chunk, task)

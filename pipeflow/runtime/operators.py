@@ -10,17 +10,18 @@ from typing import TypeVar
 from pipeflow.columns.chunk import START, Chunk, Position, join
 from pipeflow.columns.memory import Array
 from pipeflow.ops.rows.nodes import RECOUNT
-from pipeflow.plan.physical import leaves
+from pipeflow.plan.physical import PlannedStep, Stage, leaves
 from pipeflow.plan.protocol.context import Context, RandomAccess
 from pipeflow.plan.protocol.graph import Graph
 from pipeflow.plan.protocol.node import Node
 from pipeflow.plan.protocol.placement import Workers
 from pipeflow.plan.protocol.request import Request
+from pipeflow.plan.protocol.step import Step
 from pipeflow.plan.protocol.task import Failure, Task
 from pipeflow.plan.rewrites import physical_plan
 from pipeflow.randomness.keys import combine
-from pipeflow.runtime.background import in_background, on_new_stack
-from pipeflow.runtime.executors import thread_pool
+from pipeflow.runtime.background import in_background, on_new_stack, started_together
+from pipeflow.runtime.executors import executor_for, thread_pool
 from pipeflow.runtime.read_ahead import ReadAhead, in_order
 from pipeflow.runtime.run import Run
 from pipeflow.runtime.scheduler import StageRunner
@@ -95,6 +96,10 @@ class _OperatorContext(Context):
     def explain(self, failure: Failure) -> BaseException:
         return self._run.explain(failure)
 
+    def warn_of_skipped(self, task: Task) -> None:
+        skipped, task.skipped = task.skipped, []
+        self._run.warn_of(skipped)
+
     @contextlib.contextmanager
     def side_pass(self, node: Node, frozen: str, column: str | None = None) -> Iterator[Context]:
         graph, columns = Graph(node, self.request.graph.rules), None if column is None else frozenset([column])
@@ -114,6 +119,16 @@ class _OperatorContext(Context):
 
     def in_background(self, chunks: Iterator[Chunk], size: int) -> Iterator[Chunk]:
         return in_background(chunks, size, self._run, self.node_id)
+
+    def on_each_worker(self, step: Step, inputs: Sequence[Iterator[Chunk]]) -> list[Iterator[Chunk]]:
+        stage, run = (
+            Stage((PlannedStep(step, self.node_id, f"{self.node_id}.each", step.place),), step.place),
+            self._run,
+        )
+        if not stage.on_workers:
+            return [run.owning(StageRunner(stage, run, {}).run_on(chunks)) for chunks in inputs]
+        runners = [StageRunner(stage, run, {}, executor_for(stage, run, worker)) for worker in range(len(inputs))]
+        return started_together([run.owning(own.run_on(chunks)) for own, chunks in zip(runners, inputs, strict=True)])
 
     def read_ahead(self, readers: Iterable[Iterator[Chunk]], workers: Workers | None, sharers: int) -> Iterator[Chunk]:
         pool = thread_pool(workers, self._run)

@@ -8,8 +8,12 @@ from pipeflow import progress
 from pipeflow.columns.base import OutputFormat
 from pipeflow.columns.chunk import Chunk, Position
 from pipeflow.columns.history import CutChunkError, TypeHistory, Types
+from pipeflow.columns.originals import tensors_as_arrays
+from pipeflow.columns.rows import Positional, as_dicts, as_tuples
 
 _OBJECTS_AT_ONCE = 400  # more live objects than this would only make work for the garbage collector
+
+Unpack = Callable[[Chunk, OutputFormat], Iterator[Any]]
 
 
 class OutputBuffer(NamedTuple):
@@ -37,12 +41,32 @@ def with_types(chunks: Iterator[Chunk], types: Types) -> Iterator[Chunk]:
             yield part.holding(columns).at(position, part.stride)
 
 
-def in_buffers(
-    chunks: Iterator[Chunk], unpack: Callable[..., Iterator[Any]], form: OutputFormat
-) -> Iterator[OutputBuffer]:
+def dicts(chunk: Chunk, form: OutputFormat) -> Iterator[Any]:
+    return as_dicts(chunk.columns, form)
+
+
+def tuples(chunk: Chunk, form: OutputFormat) -> Iterator[Any]:
+    return as_tuples(chunk.columns, form)
+
+
+def originals(chunk: Chunk, form: OutputFormat) -> Iterator[Any]:
+    """The batches of a DataLoader, as its `collate_fn` returned them."""
+    assert chunk.originals is not None
+    batches = iter(chunk.originals.each(form))
+    return map(tensors_as_arrays, batches) if form is OutputFormat.NUMPY else batches
+
+
+def like_a_loader(chunk: Chunk, form: OutputFormat) -> Iterator[Any]:
+    """For such batches once a step has changed them: parts that still have no name of their own get none here."""
+    if all(isinstance(name, Positional) for name in chunk.columns):
+        return map(list, tuples(chunk, form))
+    return iter(chunk.columns["column_0"].each(form)) if list(chunk.columns) == ["column_0"] else dicts(chunk, form)
+
+
+def in_buffers(chunks: Iterator[Chunk], unpack: Unpack, form: OutputFormat) -> Iterator[OutputBuffer]:
     for chunk in chunks:
         objects = sum(column.objects_each() for column in chunk.columns.values())
-        items, step = unpack(chunk.columns, form), max(1, int(_OBJECTS_AT_ONCE / max(objects, 1)))
+        items, step = unpack(chunk, form), max(1, int(_OBJECTS_AT_ONCE / max(objects, 1)))
         for start in range(0, len(chunk), step):
             yield OutputBuffer(list(itertools.islice(items, step)), chunk.position_after(start), chunk.stride)
 

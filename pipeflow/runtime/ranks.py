@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pipeflow.columns.chunk import Chunk
 from pipeflow.ops.ranks import group as ranks
-from pipeflow.ops.ranks.shard import Shard, shards_in
+from pipeflow.ops.ranks.shard import shards_in
 from pipeflow.ops.ranks.tail import UNEQUAL_STEPS
 from pipeflow.plan import state as states
 from pipeflow.runtime.operators import context_of
@@ -20,21 +20,17 @@ def check_equal_steps(run: Run) -> None:
             raise ValueError(f"the first rank has {most} elements and the last {fewest}, so {UNEQUAL_STEPS}")
 
 
-def across_ranks(chunks: Iterator[Chunk], run: Run, retrying: bool) -> Iterator[Chunk]:
+def across_ranks(chunks: Iterator[Chunk], run: Run, retrying: bool, from_start: bool) -> Iterator[Chunk]:
     graph = run.plan.graph
-    undecided = [shard for shard in shards_in(graph) if shard.needs_agreement(graph)]
-    if not all(map(_spans_the_group, undecided)):
+    undecided = [shard.peers() for shard in shards_in(graph) if shard.needs_agreement(graph)]
+    if not all(undecided):
         raise ValueError(
             'after this shard the ranks cannot tell alone which ends first, so uneven="drop" needs a '
             'torch.distributed group of them all; put shard last, or give uneven="keep"'
         )
     if undecided:
-        chunks = ranks.until_any_rank_ends(chunks)
-    if not retrying and any(map(_spans_the_group, shards_in(graph))):
-        chunks = ranks.Agreement(states.describe_pass(graph, run.seed, run.epoch)).watch(chunks)
+        chunks = ranks.until_any_rank_ends(chunks, max(undecided, key=len))
+    peers = max((shard.peers() for shard in shards_in(graph) if not shard.leaves_whole), key=len, default=())
+    if peers and not retrying:
+        chunks = ranks.Agreement(states.describe_pass(graph, run.seed, run.epoch, from_start), peers).watch(chunks)
     return chunks
-
-
-def _spans_the_group(shard: Shard) -> bool:
-    group = ranks.distributed()
-    return group is not None and shard.size_and_rank()[0] == group.get_world_size() > 1

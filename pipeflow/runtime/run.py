@@ -3,12 +3,14 @@
 import contextlib
 import dataclasses
 import os
+import warnings
 import weakref
 from collections.abc import Callable, Generator, Hashable, Iterator
 from typing import Any, TypeVar
 
 from pipeflow.columns.chunk import PLACE, ROW
 from pipeflow.columns.memory import Array
+from pipeflow.errors import PipeflowWarning
 from pipeflow.plan.physical import Plan
 from pipeflow.plan.protocol.context import Purpose
 from pipeflow.plan.protocol.task import CancelToken, Failure, Task
@@ -42,7 +44,7 @@ class Run:
         self.close()
 
     def task(self, pin: bool = False) -> Task:
-        return Task(self.epoch, self.token, self.frozen, pin, self.shown_node)
+        return Task(self.epoch, self.token, self.frozen, pin, self.shown_node, self.seed)
 
     def nested(self, plan: Plan, seed: int) -> "Run":
         """A pass over another plan, which stops when this one does."""
@@ -82,3 +84,13 @@ class Run:
     def explain(self, failure: Failure) -> BaseException:
         failure.error.add_note(f"pipeflow: in {failure.label}, at {self.locate(failure.ids)}")
         return failure.error
+
+    def warn_of(self, skipped: list[Failure]) -> None:
+        for failure in skipped:
+            counts = self.meter.counts
+            counts[failure.node_id, "skipped"] += 1
+            total = int(counts[failure.node_id, "skipped"])
+            if total <= 3 or str(total).rstrip("0") == "1":  # then at 10, 100, ...
+                where, error = self.locate(failure.ids), failure.error
+                message = f"{failure.label} skipped {where} ({total} so far): {type(error).__name__}: {error}"
+                warnings.warn(message, PipeflowWarning, stacklevel=2)

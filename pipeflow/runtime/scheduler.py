@@ -27,21 +27,21 @@ Results = Generator[tuple[Chunk, Outcome], None, None]  # each task's input, and
 
 
 class StageRunner:
-    def __init__(self, stage: Stage, run: Run, types: Types) -> None:
+    def __init__(self, stage: Stage, run: Run, types: Types, executor: Executor | None = None) -> None:
         self.stage, self.run, self.types = stage, run, types
         self.steps = list(leaves(stage.steps))
         self.sizer = Sizer(stage, run.plan)
         self.pin, self.stacks = run.pin and stage is run.plan.last_stage, any(own.step.stacks for own in self.steps)
         self.namer = next((planned for planned in stage.steps if planned.step.names_columns), None)
         self.lead = next((planned for planned in self.steps if planned.place == stage.place), self.steps[0])
-        self.executor: Executor | None = None
+        self.executor = executor
 
     def run_on(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         parts = self.sizer.cut(chunks)
         if (first := next(parts, None)) is None:
             return
         if self.stage.on_workers or self._gathers_large_batches(first):
-            self.executor = executor_for(self.stage, self.run)
+            self.executor = self.executor or executor_for(self.stage, self.run)
             self.run.meter.counts.update({(own.node_id, "workers"): self.executor.width for own in self.steps})
         parts = itertools.chain([first], parts)
         del first
@@ -66,7 +66,7 @@ class StageRunner:
 
     def _accepted(self, part: Chunk, chunk: Chunk, task: Task) -> Iterator[Chunk]:
         self.run.meter.add(task.counts)
-        self._warn_of(task.skipped)
+        self.run.warn_of(task.skipped)
         if task.history.learned:
             self.types = {**task.history.learned, **self.types}
         if len(chunk):
@@ -156,13 +156,3 @@ class StageRunner:
     def _describe(self, part: Chunk) -> str:
         rows = ", ".join(self.run.locate(ids) for ids in part.ids[:8])
         return f"in {self.lead.step.label}, on {rows}" + (f" and {part.rows - 8} more" if part.rows > 8 else "")
-
-    def _warn_of(self, skipped: list[Failure]) -> None:
-        for failure in skipped:
-            counts = self.run.meter.counts
-            counts[failure.node_id, "skipped"] += 1
-            total = int(counts[failure.node_id, "skipped"])
-            if total <= 3 or str(total).rstrip("0") == "1":  # then at 10, 100, ...
-                where, error = self.run.locate(failure.ids), failure.error
-                message = f"{failure.label} skipped {where} ({total} so far): {type(error).__name__}: {error}"
-                warnings.warn(message, PipeflowWarning, stacklevel=2)

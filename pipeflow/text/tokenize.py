@@ -1,6 +1,8 @@
 """`Tokenize`."""
 
+import hashlib
 import itertools
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -33,6 +35,17 @@ class Tokenize(Transform):
         name = tokenizer if named else getattr(tokenizer, "name_or_path", "")
         self._arguments = (Path(name).name,), {} if self.special else {"add_special_tokens": False}
         self.tokenizer = _own_copy(tokenizer)
+        self._splits_special_tokens = getattr(self.tokenizer, "encode_special_tokens", False)
+        content = json.dumps([_content_of(self.tokenizer), self.special, self._splits_special_tokens], sort_keys=True)
+        self._checksum = hashlib.sha256(content.encode()).hexdigest()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._splits_special_tokens:  # pickling a tokenizer loses this setting
+            self.tokenizer.encode_special_tokens = True
+
+    def checksum(self) -> str:
+        return self._checksum
 
     def apply(self, columns: list[Column], draws: Draws) -> list[Column]:
         if len(columns) > 2:
@@ -48,6 +61,13 @@ class Tokenize(Transform):
         return [Ragged.of(Dense(np.fromiter(itertools.chain.from_iterable(rows), np.int64, lengths.sum())), lengths)]
 
 
+def _content_of(tokenizer: Any) -> Any:
+    """What decides its ids, without the fields that a new version of its library may write differently."""
+    if not hasattr(tokenizer, "to_str"):
+        return type(tokenizer).__name__, tokenizer.get_vocab() if hasattr(tokenizer, "get_vocab") else None
+    return {name: part for name, part in json.loads(tokenizer.to_str()).items() if name not in ("version", "decoder")}
+
+
 def _own_copy(tokenizer: Any) -> Any:
     """Copies the tokenizer, since padding and truncation are settings on it, and the user's must stay as they are."""
     kind = require("tokenizers").Tokenizer
@@ -56,7 +76,7 @@ def _own_copy(tokenizer: Any) -> Any:
         copy = kind.from_file(str(path)) if path.is_file() else kind.from_pretrained(os.fspath(tokenizer))
     elif isinstance(backend := getattr(tokenizer, "backend_tokenizer", tokenizer), kind):
         copy = kind.from_str(backend.to_str())
-        copy.encode_special_tokens = backend.encode_special_tokens
+        copy.encode_special_tokens = getattr(tokenizer, "split_special_tokens", backend.encode_special_tokens)
     elif callable(tokenizer):
         return tokenizer
     else:

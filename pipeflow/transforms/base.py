@@ -71,6 +71,10 @@ class Transform:
         """A faster transform that does this one and the next. It gets the next one's draws, so this must need none."""
         return None
 
+    def checksum(self) -> str | None:
+        """What a saved state compares in place of its arguments, where those do not tell what it does."""
+        return None
+
     def parts(self) -> Sequence[Any]:
         """The transforms and callables that it runs one after another, which only `Compose` has."""
         return [self]

@@ -8,10 +8,13 @@ import numpy as np
 from pipeflow.columns.arrays import RAGGED, Arrays, Dense, Ragged, array_views, marks_of
 from pipeflow.columns.base import NUMERIC, Column, OutputFormat
 from pipeflow.columns.build import from_cells
+from pipeflow.columns.cells import snapshot
 from pipeflow.columns.joining import concat
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Nullable, Tensors
 from pipeflow.columns.nulls import NullColumn
+from pipeflow.columns.tensor_objects import holds_subclass
+from pipeflow.columns.tensor_parts import with_class
 
 ALL = slice(None)
 
@@ -54,7 +57,16 @@ def on_stacks(column: Column, function: Callable[[Array, slice], Array]) -> Colu
             result.borrowed = any(map(np.may_share_memory, cells, done))
         elif isinstance(result, Dense) and result.array.ndim > 1 and marks_of(arrays) & RAGGED:
             result = result.as_ragged()  # these rows came out equally long only by chance
-    return Tensors(result, None) if isinstance(column, Tensors) else result
+    return _as_tensors_like(result, column) if isinstance(column, Tensors) else result
+
+
+def _as_tensors_like(result: Column, source: Tensors) -> Column:
+    """A subclass keeps its attributes, unless the new shape could make them untrue."""
+    tensors = Tensors(result, None)
+    if not holds_subclass(source) or not np.array_equal(result.shapes(), source.shapes()):  # type: ignore[arg-type]
+        return tensors
+    pairs = zip(tensors.each(OutputFormat.FUNCTION), source.each(OutputFormat.FUNCTION), strict=True)
+    return from_cells([with_class(new, type(old), snapshot(vars(old))) for new, old in pairs])
 
 
 def on_values(column: Column, function: Callable[[Array], Array]) -> Column:

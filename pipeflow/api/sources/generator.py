@@ -5,24 +5,28 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Unpack
 
 from pipeflow import checks
-from pipeflow.api.dataset import NEEDS_INDEX, Dataset
+from pipeflow.api.dataset import NEEDS_INDEX, Dataset, OnError
 from pipeflow.api.sources.options import SourceOptions, with_options
 from pipeflow.checks import Names
-from pipeflow.ops.batching.batch import collating
-from pipeflow.ops.batching.collate import CallCollate, Stack
-from pipeflow.ops.order.sample import UserSample
+from pipeflow.ops.batching.batch import Collating, Functions
+from pipeflow.ops.batching.collate import Stack
+from pipeflow.ops.order.user_sample import UserSample
+from pipeflow.ops.rows.user_step import CallOptions
 from pipeflow.ops.sources.generator import Generated
-from pipeflow.ops.sources.getitem import Fetched
+from pipeflow.ops.sources.getitem import Fetch, Fetched, FetchedOrSkipped, Keys
 from pipeflow.plan.protocol.node import Node
-from pipeflow.plan.protocol.placement import Workers, requested
+from pipeflow.plan.protocol.placement import requested
 from pipeflow.transforms import TypeCast
+
+_NAME = "GeneratorDataset"
 
 
 class GeneratorDataset(Dataset):
     """Rows from an object with `__len__` and `__getitem__` (indexed), or from a generator function or iterable.
 
     A dict row names its own columns, and a tuple has one cell for each. With `num_parallel_workers` above 1, an
-    indexed source is read by that many processes, or threads if `python_multiprocessing=False`.
+    indexed source is read by that many processes, or threads if `python_multiprocessing=False`. A sampler's keys
+    may be any objects. `on_error="skip"` drops the rows that raise, with a warning.
 
     >>> def rows():
     ...     for i in range(3):
@@ -39,19 +43,24 @@ class GeneratorDataset(Dataset):
         *,
         python_multiprocessing: bool = True,
         max_rowsize: Any = None,
-        batch_sampler: Iterable[Sequence[int]] | None = None,
+        batch_sampler: Iterable[Sequence[Any]] | None = None,
         collate_fn: Callable[[list[Any]], Any] | None = None,
+        on_error: OnError = "raise",
         **options: Unpack[SourceOptions],
     ) -> None:
         names = checks.optional_names("column_names", column_names)
         workers = requested(options.get("num_parallel_workers"), python_multiprocessing)
-        workers = workers if workers and workers.count > 1 else None
-        node = _source(source, names, workers)
+        call = CallOptions(workers if workers and workers.count > 1 else None, False, False, on_error)
+        sampled = batch_sampler is not None or options.get("sampler") is not None
+        node = _source(source, names, call, sampled)
         if batch_sampler is not None:
-            node = _in_batches(node, batch_sampler, collate_fn, workers, options)
+            node = _in_batches(node, batch_sampler, Functions(None, collate_fn, call), options)
         elif collate_fn is not None:
             raise ValueError("collate_fn here needs batch_sampler; for batches of one size, give it to batch()")
-        super().__init__(_cast(with_options(node, **options), names or (), column_types))
+        fetches_later, node = type(node) is Keys, with_options(node, **options)
+        if fetches_later:
+            node = FetchedOrSkipped(node, Fetch(_NAME, source, names, call.workers, skips=True))
+        super().__init__(_cast(node, names or (), column_types))
 
 
 def _cast(node: Node, names: Sequence[str], dtypes: Sequence[Any] | None) -> Node:
@@ -62,7 +71,7 @@ def _cast(node: Node, names: Sequence[str], dtypes: Sequence[Any] | None) -> Nod
     return node
 
 
-def _source(source: Any, names: tuple[str, ...] | None, workers: Workers | None) -> Node:
+def _source(source: Any, names: tuple[str, ...] | None, call: CallOptions, sampled: bool) -> Node:
     if isinstance(source, str | bytes | Mapping | Dataset) or hasattr(source, "iloc"):
         raise TypeError(
             f"source must give rows, which a {type(source).__name__} does not; see NumpySlicesDataset for a dict of "
@@ -70,14 +79,14 @@ def _source(source: Any, names: tuple[str, ...] | None, workers: Workers | None)
         )
     torch_data = sys.modules.get("torch.utils.data")
     iterable_only = torch_data is not None and isinstance(source, torch_data.IterableDataset)
-    if hasattr(source, "__len__") and hasattr(source, "__getitem__") and not iterable_only:
-        return Fetched(source, names, workers)
+    if (sampled or hasattr(source, "__len__")) and hasattr(source, "__getitem__") and not iterable_only:
+        return Keys(_NAME, source, names) if call.skips else Fetched(_NAME, source, names, call.workers)
     if not callable(source) and not isinstance(source, Iterable):
         raise TypeError(f"source must have __len__ and __getitem__, or be a generator function or iterable: {source!r}")
-    return Generated(source, names)
+    return Generated(source, names, call.skips)
 
 
-def _in_batches(node: Node, sampler: Any, collate_fn: Any, workers: Workers | None, options: SourceOptions) -> Node:
+def _in_batches(node: Node, sampler: Any, functions: Functions, options: SourceOptions) -> Node:
     if not node.indexed:
         raise TypeError(f"batch_sampler {NEEDS_INDEX}")
     if not isinstance(sampler, Iterable):
@@ -86,5 +95,6 @@ def _in_batches(node: Node, sampler: Any, collate_fn: Any, workers: Workers | No
         raise ValueError(
             "batch_sampler decides the rows, so it cannot be combined with shuffle, sampler or num_samples"
         )
-    step = Stack("batch") if collate_fn is None else CallCollate(checks.function("collate_fn", collate_fn), workers)
-    return collating(UserSample(node, sampler, batches=True), step)
+    if functions.options.skips:
+        raise ValueError('batch_sampler decides the rows, so it cannot be combined with on_error="skip"')
+    return Collating(UserSample(node, sampler, batches=True), functions.collator(node) or Stack("batch"))

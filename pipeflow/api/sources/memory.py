@@ -16,16 +16,20 @@ from pipeflow.columns.base import Column
 from pipeflow.columns.build import as_stored, from_array
 from pipeflow.columns.cells import is_tensor
 from pipeflow.columns.from_arrow import from_table
+from pipeflow.columns.on_demand import from_stored_array, is_stored_array
 from pipeflow.columns.rows import default_names, named_column
+from pipeflow.integrations import hugging_face_rows
 from pipeflow.io import arrow
 from pipeflow.io.files import File, find_files
 from pipeflow.ops.sources.memory import InMemory, Range
+from pipeflow.plan.protocol.node import Node
+from pipeflow.plan.protocol.placement import requested
 
 
 class NumpySlicesDataset(Dataset):
     """Rows along the first axis of an array, memmap, tensor or list, or of a tuple or dict of them.
 
-    Arrays are borrowed, not copied. The rows of a list may differ in shape.
+    Arrays are borrowed, not copied. The rows of a list may differ in shape. HDF5 and Zarr arrays are read by row.
 
     >>> pf.NumpySlicesDataset({"x": np.eye(2), "label": ["a", "b"]})[1]
     {'x': tensor([0., 1.], dtype=torch.float64), 'label': 'b'}
@@ -35,7 +39,7 @@ class NumpySlicesDataset(Dataset):
         parts = _named_parts(data, checks.optional_names("column_names", column_names))
         size, *others = map(_row_count, parts, parts.values())
         if others.count(size) < len(others):
-            sizes = {str(name): len(part) for name, part in parts.items()}
+            sizes = {str(name): _row_count(name, part) for name, part in parts.items()}
             raise ValueError(f"the columns must have the same number of rows, not {sizes}")
         node = InMemory("NumpySlicesDataset", functools.partial(_columns, parts), tuple(parts), size)
         super().__init__(with_options(node, **options) if options else node)
@@ -45,7 +49,7 @@ def _row_count(name: str, part: Any) -> int:
     axes = getattr(part, "ndim", None)
     if axes == 0 or (axes is None and (isinstance(part, str | bytes | Mapping | set) or not isinstance(part, Sized))):
         raise TypeError(f"column {name!r} must be an array, tensor or list of rows, not {type(part).__name__}")
-    return len(part)
+    return int(part.shape[0]) if is_stored_array(part) else len(part)
 
 
 def _named_parts(data: Any, names: tuple[str, ...] | None) -> dict[str, Any]:
@@ -79,6 +83,8 @@ def _column(name: str, part: Any) -> Column:
     if isinstance(part, np.ndarray) or is_tensor(part):
         column = from_array(part)
         return column if type(column) is Dense else as_stored(column)
+    if is_stored_array(part):
+        return from_stored_array(part)
     if hasattr(part, "to_frame"):  # a pandas or Polars series, whose integers may have nulls
         return next(iter(from_table(arrow.table_of(part.to_frame(name))).values()))
     return as_stored(from_array(np.asarray(part)) if hasattr(part, "__array__") else named_column(name, list(part)))
@@ -111,6 +117,8 @@ class RangeDataset(Dataset):
 class ArrowDataset(Dataset):
     """An Arrow table, a pandas or Polars frame, a Hugging Face dataset, or Arrow IPC files, which are memory-mapped.
 
+    A Hugging Face dataset, or its `save_to_disk` folder, keeps its transform, format and `Json` features.
+
     >>> import pyarrow as pa
     >>> pf.ArrowDataset(pa.table({"ids": [[1, 2], [3]]}))[1]
     {'ids': tensor([3])}
@@ -119,7 +127,11 @@ class ArrowDataset(Dataset):
     def __init__(
         self, data: Any, *, storage_options: Mapping[str, Any] | None = None, **options: Unpack[SourceOptions]
     ) -> None:
-        if isinstance(data, str | os.PathLike | list | tuple):
+        node: Node
+        if hugging_face_rows.is_dataset(data := hugging_face_rows.loaded_if_saved(data)):
+            workers = requested(options.get("num_parallel_workers"), True)
+            node = hugging_face_rows.source_of(data, workers if workers and workers.count > 1 else None)
+        elif isinstance(data, str | os.PathLike | list | tuple):
             files = find_files(data, storage_options)
             node = InMemory("ArrowDataset", functools.partial(_mapped, files), None, files=files[0])
         else:

@@ -1,5 +1,6 @@
 """The keywords that every source takes. Each is shorthand for a step after the source."""
 
+import numbers
 from collections.abc import Iterable
 from typing import Any, TypedDict
 
@@ -10,17 +11,19 @@ from pipeflow.api.dataset import NEEDS_INDEX
 from pipeflow.api.epochs import length_at_hand
 from pipeflow.api.samplers import BuiltIn, DistributedSampler, Sampler, SubsetSampler
 from pipeflow.columns.cells import is_tensor
-from pipeflow.ops.order.sample import Sample, UserSample
+from pipeflow.ops.order.sample import Sample
 from pipeflow.ops.order.shuffle import Shuffle
 from pipeflow.ops.order.take import Take
+from pipeflow.ops.order.user_sample import UserSample
 from pipeflow.ops.ranks.shard import LENIENT, shard
+from pipeflow.ops.sources.getitem import Keys
 from pipeflow.plan.protocol.node import Node
 
 
 class SourceOptions(TypedDict, total=False):
     num_samples: int | None
     shuffle: bool | None
-    sampler: Iterable[int] | None
+    sampler: Iterable[Any] | None
     num_shards: int | None
     shard_id: int | None
     num_parallel_workers: int | None
@@ -31,7 +34,7 @@ def with_options(
     *,
     num_samples: int | None = None,
     shuffle: bool | None = None,
-    sampler: Iterable[int] | None = None,
+    sampler: Iterable[Any] | None = None,
     num_shards: int | None = None,
     shard_id: int | None = None,
     num_parallel_workers: int | None = None,
@@ -61,6 +64,13 @@ def _shuffled_and_sharded(node: Node, shuffle: bool, shards: tuple[int | None, i
     return Shuffle(node, None, None, True) if shuffle else node
 
 
+def _lists_row_numbers(sampler: Any, node: Node) -> bool:
+    if isinstance(sampler, list | tuple | np.ndarray) and isinstance(node, Keys):
+        size = node.size()
+        return all(isinstance(key, numbers.Integral) and 0 <= int(key) < size for key in sampler)
+    return isinstance(sampler, list | tuple | range | np.ndarray) or is_tensor(sampler)
+
+
 def _sampled(node: Node, sampler: Any, shuffle: bool) -> Node:
     if not node.indexed:
         raise TypeError(f"a sampler {NEEDS_INDEX}")
@@ -68,11 +78,11 @@ def _sampled(node: Node, sampler: Any, shuffle: bool) -> Node:
         raise ValueError("a sampler decides the order, so it cannot be combined with shuffle=True")
     if isinstance(sampler, DistributedSampler):
         return node
-    if isinstance(sampler, list | tuple | range | np.ndarray) or is_tensor(sampler):
+    if _lists_row_numbers(sampler, node):
         sampler = SubsetSampler(sampler)
     if isinstance(sampler, BuiltIn) and type(sampler).__iter__ is Sampler.__iter__:
         length_at_hand(sampled := Sample(node, sampler))  # it raises if the sampler does not fit the source
         return sampled
     if not isinstance(sampler, Iterable):
-        raise TypeError(f"sampler must be a Sampler or an iterable of row numbers, not {sampler!r}")
+        raise TypeError(f"sampler must be a Sampler or an iterable of row numbers or keys, not {sampler!r}")
     return UserSample(node, sampler)

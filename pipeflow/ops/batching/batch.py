@@ -13,6 +13,7 @@ from pipeflow.ops.batching.pad_options import Padding, PadInfo
 from pipeflow.ops.rows.column_mapping import ColumnMapping
 from pipeflow.ops.rows.nodes import MapNode
 from pipeflow.ops.rows.select import Prune
+from pipeflow.ops.rows.user_step import CallOptions
 from pipeflow.plan.protocol.branches import as_rows
 from pipeflow.plan.protocol.context import Context
 from pipeflow.plan.protocol.node import Node, restored
@@ -38,7 +39,7 @@ class Batching(Node):
         self.columns, self.rows_each = step.names_after(None if step.calls_user else source.columns), 1
 
     def ask(self, request: Request) -> Request:
-        return request.anew(needs=NO_COLUMNS)
+        return self.step.ask(request.anew(needs=NO_COLUMNS), self.measure.reads if self.measure else NO_COLUMNS)
 
     def length(self, context: Context) -> int | None:
         if not (self.count_follows and self.batch_size) or (rows := context.input().length()) is None:
@@ -97,33 +98,52 @@ class Batch(Batching):
             number += len(sizes)
 
 
-def collating(sampled: Node, step: Collator) -> Node:
+class Collating(MapNode):
     """Collates the batches that a batch sampler chose."""
-    node = MapNode("batch", sampled, step)
-    node.batched, node.columns = 1, step.names_after(None if step.calls_user else sampled.columns)
-    return node
+
+    step: Collator
+
+    def __init__(self, sampled: Node, step: Collator) -> None:
+        super().__init__("batch", sampled, step)
+        self.batched, self.columns = 1, step.names_after(None if step.calls_user else sampled.columns)
+
+    def ask(self, request: Request) -> Request:
+        return self.step.ask(super().ask(request), NO_COLUMNS)
+
+
+class Functions(NamedTuple):
+    """What a user may give in place of plain stacking, and how it is called."""
+
+    per_batch_map: Any
+    collate_fn: Any
+    options: CallOptions
+
+    def collator(self, source: Node) -> CallCollate | None:
+        if self.options.as_python and self.collate_fn is None and self.per_batch_map is None:
+            raise ValueError("as_python is for collate_fn or per_batch_map, and neither is given")
+        if self.collate_fn is None:
+            return None
+        return CallCollate(checks.function("collate_fn", self.collate_fn), self.options, source.has_originals)
 
 
 def batch(
     source: Node,
     size: BatchSize,
     drop_remainder: bool,
-    workers: Workers | None,
-    per_batch_map: Any,
+    functions: Functions,
     mapping: ColumnMapping,
     ragged: RaggedForms | None,
-    collate_fn: Any,
 ) -> Node:
-    if collate_fn is not None and (per_batch_map is not None or ragged):
-        raise ValueError("collate_fn replaces stacking, so it cannot be combined with per_batch_map or ragged")
+    per_batch_map, options = functions.per_batch_map, functions.options
     if per_batch_map is None and (mapping.inputs or mapping.outputs):
         raise ValueError("input_columns and output_columns are for per_batch_map, which is not given")
-    if collate_fn is not None:
-        call = CallCollate(checks.function("collate_fn", collate_fn), workers)
+    if call := functions.collator(source):
+        if per_batch_map is not None or ragged:
+            raise ValueError("collate_fn replaces stacking, so it cannot be combined with per_batch_map or ragged")
         return Batch("batch", source, size, drop_remainder, call, collate_fn=True)
     if per_batch_map is None:
-        return Batch("batch", source, size, drop_remainder, Stack("batch", ragged, workers), ragged=ragged)
-    step = MapThenStack(checks.function("per_batch_map", per_batch_map), mapping, ragged, workers)
+        return Batch("batch", source, size, drop_remainder, Stack("batch", ragged, options.workers), ragged=ragged)
+    step = MapThenStack(checks.function("per_batch_map", per_batch_map), mapping, ragged, options)
     node = Batch("batch", source, size, drop_remainder, step, per_batch_map=True, ragged=ragged)
     node.columns = step.names_after(mapping.names_after(source.columns))
     return node

@@ -11,8 +11,9 @@ from pipeflow.columns.base import OutputFormat, offsets_of, spans
 from pipeflow.columns.chunk import ROW, Chunk, Position, measures_of
 from pipeflow.columns.memory import Array
 from pipeflow.columns.stacking import lengths_along
-from pipeflow.ops.batching.batch import Batching
+from pipeflow.ops.batching.batch import Batching, Functions
 from pipeflow.ops.batching.bucket import Buckets
+from pipeflow.ops.batching.collate import Collator
 from pipeflow.ops.batching.pad import Pad
 from pipeflow.ops.batching.pad_options import Padding, PadInfo
 from pipeflow.plan.protocol.context import Context
@@ -26,6 +27,15 @@ from pipeflow.randomness.permutation import shuffled
 
 NAME = "bucket_by_length"
 _BATCHES_IN_POOL = 128
+_WITH_COLLATE_FN = {
+    "column_names",
+    "batch_size",
+    "max_tokens",
+    "length_column",
+    "pool_size",
+    "axis",
+    "pad_to_multiple_of",
+}
 _PER_UNIT = 1000  # a duration in seconds is measured to the millisecond
 
 
@@ -125,6 +135,7 @@ class ByBoundaries(Buckets):
         self,
         source: Node,
         measure: MeasureLength,
+        collator: Collator,
         drop_remainder: bool,
         boundaries: Any,
         sizes: Any,
@@ -144,7 +155,7 @@ class ByBoundaries(Buckets):
             "bucket_batch_sizes": sizes,
             "pad_to_bucket_boundary": to_boundary or None,
         }
-        super().__init__(NAME, source, measure.pad, drop_remainder, **shown)
+        super().__init__(NAME, source, collator, drop_remainder, **shown)
         self.boundaries, self.sizes = map(np.array, _within_tokens(boundaries, sizes, measure))
 
     def bucket_of(self, measures: Array) -> Array:
@@ -161,8 +172,10 @@ class ByBoundaries(Buckets):
 class ByPools(Batching):
     measure: MeasureLength
 
-    def __init__(self, source: Node, measure: MeasureLength, drop_remainder: bool, shown: dict[str, Any]) -> None:
-        super().__init__(NAME, source, measure.pad, drop_remainder, **shown)
+    def __init__(
+        self, source: Node, measure: MeasureLength, collator: Collator, drop_remainder: bool, shown: dict[str, Any]
+    ) -> None:
+        super().__init__(NAME, source, collator, drop_remainder, **shown)
         self.measure, self.batch_size, self.pool_size = measure, shown["batch_size"], shown["pool_size"]
         self.count_follows = measure.max_tokens is None
 
@@ -227,6 +240,7 @@ def bucket_by_length(
     length_column: str | None,
     pool_size: int | None,
     options: Padding,
+    functions: Functions,
 ) -> Node:
     if function is not None and length_column is not None:
         raise ValueError("give element_length_function or length_column, not both")
@@ -240,8 +254,18 @@ def bucket_by_length(
     checks.present([*names, *measure.reads], source.columns)
     shown: dict[str, Any] = {"column_names": names, "batch_size": batch_size, "max_tokens": max_tokens}
     shown |= {"length_column": length_column, "pool_size": pool_size, "pad_info": pad_info, **options.given()}
+    collator = _collator(source, functions, to_boundary, shown) or pad
     if boundaries is not None:
-        return ByBoundaries(source, measure, drop_remainder, boundaries, sizes, to_boundary, shown)
+        return ByBoundaries(source, measure, collator, drop_remainder, boundaries, sizes, to_boundary, shown)
     if sizes is not None or to_boundary:
         raise ValueError("bucket_batch_sizes and pad_to_bucket_boundary need bucket_boundaries")
-    return ByPools(source, measure, drop_remainder, shown)
+    return ByPools(source, measure, collator, drop_remainder, shown)
+
+
+def _collator(source: Node, functions: Functions, to_boundary: bool, shown: dict[str, Any]) -> Collator | None:
+    if (collator := functions.collator(source)) is not None:
+        given = [name for name, value in shown.items() if value is not None and name not in _WITH_COLLATE_FN]
+        for name in ["pad_to_bucket_boundary"] if to_boundary else given:
+            raise ValueError(f"collate_fn replaces padding, so it cannot be combined with {name}")
+        shown["collate_fn"] = True
+    return collator

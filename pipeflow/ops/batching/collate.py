@@ -11,16 +11,21 @@ from pipeflow import checks
 from pipeflow.columns.arrays import Arrays, Batches
 from pipeflow.columns.base import Column, OutputFormat, in_lists, offsets_of
 from pipeflow.columns.build import from_batch
+from pipeflow.columns.cells import snapshot
 from pipeflow.columns.chunk import Chunk, sizes_of
+from pipeflow.columns.collated import from_collated
 from pipeflow.columns.jagged import Jagged
 from pipeflow.columns.joining import concat
 from pipeflow.columns.memory import Array
-from pipeflow.columns.rows import Positional, as_dicts, as_tuples, from_rows
+from pipeflow.columns.originals import OriginalsBuilder
+from pipeflow.columns.rows import Positional, as_dicts, as_tuples
 from pipeflow.columns.stacking import as_lists, collate, lengths_along, pack_along, stack
 from pipeflow.ops.rows.column_mapping import ColumnMapping
 from pipeflow.ops.rows.nodes import name_of
+from pipeflow.ops.rows.user_step import CallOptions
 from pipeflow.plan.protocol.placement import Place, Workers
-from pipeflow.plan.protocol.step import Step
+from pipeflow.plan.protocol.request import Request
+from pipeflow.plan.protocol.step import Columns, Step
 from pipeflow.plan.protocol.task import Task
 
 RaggedForms = Mapping[str, str | tuple[str, int]]
@@ -63,6 +68,10 @@ class Collator(Step):
     def names_after(self, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
         """The names of the columns of a batch, given those of the rows. None if only a batch can tell."""
         return None
+
+    def ask(self, request: Request, measured: Columns) -> Request:
+        """What it needs of its rows, given the columns that are `measured` to form the batches."""
+        return request
 
 
 class Stack(Collator):
@@ -110,18 +119,15 @@ class MapThenStack(Stack):
 
     calls_user = True
 
-    def __init__(
-        self, function: Any, mapping: ColumnMapping, ragged: RaggedForms | None, workers: Workers | None
-    ) -> None:
+    def __init__(self, function: Any, mapping: ColumnMapping, ragged: RaggedForms | None, options: CallOptions) -> None:
         super().__init__(f"batch(per_batch_map={name_of(function)})", ragged)
-        self.function, self.mapping, self.place = function, mapping, workers or Place.CALLER
+        self.function, self.mapping, self.form = function, mapping, options.form
+        self.place = options.workers or Place.CALLER
 
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
         assert chunk.bounds is not None and chunk.labels is not None
         mapping = dataclasses.replace(self.mapping, inputs=self.mapping.inputs or tuple(chunk.columns))
-        inputs = [
-            _batch_by_batch(column.copy().each(OutputFormat.FUNCTION), chunk) for column in mapping.read(chunk.columns)
-        ]
+        inputs = [_batch_by_batch(column.copy().each(self.form), chunk) for column in mapping.read(chunk.columns)]
         infos = [BatchInfo(number, task.epoch) for number in chunk.labels.tolist()]
         batches = chunk.collated({name: Batches.of(rows, sizes_of(chunk)) for name, rows in chunk.columns.items()})
         batches, results = task.call_each(self.function, batches, [*inputs, infos])
@@ -139,19 +145,29 @@ class MapThenStack(Stack):
 class CallCollate(Collator):
     calls_user = names_columns = True
 
-    def __init__(self, function: Callable[[list[Any]], Any], workers: Workers | None) -> None:
+    def __init__(self, function: Callable[[list[Any]], Any], options: CallOptions, has_originals: bool) -> None:
         self.label, self.function = f"batch(collate_fn={name_of(function)})", function
-        self.place = workers or Place.CALLER
+        self.place, self.form = options.workers or Place.CALLER, options.form
+        self.takes_originals = has_originals and not options.as_python
+        self.needs_types = not self.takes_originals
+
+    def ask(self, request: Request, measured: Columns) -> Request:
+        return request._replace(originals=True, columns=measured) if self.takes_originals else request
 
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
+        rows, builder = _batch_by_batch(self._rows(chunk), chunk), OriginalsBuilder(task.most_bytes)
+        batches, results = task.call_each(self._call, chunk.collated({}), [rows], builder=builder)
+        return task.on_elements(batches, lambda part, start: part.holding(from_collated(results[start:][: len(part)])))
+
+    def _call(self, rows: list[Any]) -> Any:
+        return snapshot(self.function(rows))
+
+    def _rows(self, chunk: Chunk) -> Iterable[Any]:
+        if chunk.originals is not None:
+            return chunk.originals.each(OutputFormat.FUNCTION)
         unnamed = all(isinstance(name, Positional) for name in chunk.columns)
-        rows = (as_tuples if unnamed else as_dicts)(
-            {name: column.copy() for name, column in chunk.columns.items()}, OutputFormat.FUNCTION
-        )
-        batches, results = task.call_each(self.function, chunk.collated({}), [_batch_by_batch(rows, chunk)])
-        results = [tuple(result) if type(result) is list else result for result in results]
-        return task.on_elements(
-            batches, lambda part, start: part.holding(from_rows(results[start:][: len(part)], None))
+        return (as_tuples if unnamed else as_dicts)(
+            {name: own.copy() for name, own in chunk.columns.items()}, self.form
         )
 
 

@@ -50,7 +50,9 @@ class Merge(Step):
         parts, rows = [column.parts[number] for number in column.places], list(column.places.values())
         self.check([part.columns for part in parts])
         names = dict.fromkeys(itertools.chain(self.known or (), *(part.columns for part in parts)))
-        return chunk.holding({n: _merged(n, parts, rows) for n in names if self.kept is None or n in self.kept})
+        merged = chunk.holding({n: _merged(n, parts, rows) for n in names if self.kept is None or n in self.kept})
+        originals = [part.originals for part in parts if part.originals is not None]
+        return merged.with_originals(interleaved(originals, rows)) if originals else merged
 
 
 def _merged(name: str, parts: list[Chunk], rows: list[Array]) -> Column:
@@ -59,7 +61,7 @@ def _merged(name: str, parts: list[Chunk], rows: list[Array]) -> Column:
 
 
 class Joining(Node):
-    reads, joins = NO_COLUMNS, True
+    reads, joins, keeps_rows = NO_COLUMNS, True, True
 
     def __init__(self, name: str, sources: Sequence[Node], **arguments: Any) -> None:
         super().__init__(name, *sources, **arguments)

@@ -14,7 +14,7 @@ class Prefetch(Node):
     """Earlier steps run on its thread. Where they must wait for later operators, they move to a background thread."""
 
     reads, runs_on = NO_COLUMNS, Place.BACKGROUND
-    one_to_one = count_follows = transparent = True
+    one_to_one = count_follows = transparent = keeps_rows = True
 
     def __init__(self, source: Node, size: int) -> None:
         super().__init__("prefetch", source, size=size)

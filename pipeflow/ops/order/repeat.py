@@ -18,7 +18,7 @@ from pipeflow.randomness.keys import combine
 class Repeat(Node):
     """Each repetition has a salt of its own, and so its own order and draws."""
 
-    reads, count_follows = NO_COLUMNS, True
+    reads, count_follows, keeps_rows = NO_COLUMNS, True, True
 
     class Checkpoint(NamedTuple):
         turn: int = 0

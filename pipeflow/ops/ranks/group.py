@@ -1,5 +1,7 @@
-"""Which rank this process is, and what ranks tell each other."""
+"""What ranks tell each other."""
 
+import collections
+import contextlib
 import functools
 import itertools
 import os
@@ -11,7 +13,7 @@ from typing import Any
 from pipeflow.columns.chunk import Chunk
 from pipeflow.plan.protocol.reader import ChunkReader
 
-_passes = itertools.count()
+_passes: dict[tuple[int, ...], Iterator[int]] = collections.defaultdict(itertools.count)
 _CHECK_EVERY = 1.0
 
 
@@ -21,36 +23,40 @@ def distributed() -> Any:
     return module if module and module.is_available() and module.is_initialized() else None
 
 
-def size_and_rank() -> tuple[int, int]:
-    if group := distributed():
-        return group.get_world_size(), group.get_rank()
-    size, rank = os.environ.get("WORLD_SIZE", "1"), os.environ.get("RANK", "0")
-    if not (size.isdigit() and rank.isdigit() and int(rank) < int(size)) or (size != "1" and "RANK" not in os.environ):
-        raise ValueError(
-            f"RANK={os.environ.get('RANK')} and WORLD_SIZE={size} name no rank; set both, or pass them to shard"
-        )
-    return int(size), int(rank)
+Peers = tuple[int, ...]  # the global ranks that run a sharded pass together
 
 
 class Agreement:
-    """Compares this pass with the same pass of the other ranks, through the store and without waiting for them."""
+    """Compares this pass with the same pass of its peers, through the store and without waiting for them.
 
-    def __init__(self, description: str) -> None:
+    The store ends with rank 0, which may leave before the others have finished. Then there is nothing more to compare.
+    """
+
+    def __init__(self, description: str, peers: Peers) -> None:
         group = distributed()
-        self._store = group.distributed_c10d._get_default_store()
-        key = f"pipeflow/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_passes)}"
+        self._store, self._errors = group.distributed_c10d._get_default_store(), group.DistError
+        key = f"pipeflow/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{hash(peers)}/{next(_passes[peers])}"
         self._alarm, self._checked = f"{key}/differs", time.monotonic()
-        first = self._store.compare_set(key, "", description).decode()
-        if first != description:
-            self._store.set(self._alarm, f"rank {group.get_rank()} has {description}, and another has {first}")
-            self.check()
+        with self._unless_store_is_gone():
+            first = self._store.compare_set(key, "", description).decode()
+            if first != description:
+                self._store.set(self._alarm, f"rank {group.get_rank()} has {description}, and another has {first}")
+                self.check()
+
+    @contextlib.contextmanager
+    def _unless_store_is_gone(self) -> Iterator[None]:
+        try:
+            yield
+        except self._errors:
+            self._store = None
 
     def check(self) -> None:
-        if self._store.check([self._alarm]):
-            raise RuntimeError(
-                f"the ranks would deal different rows: {self._store.get(self._alarm).decode()}; give every rank the "
-                "same seed, epoch and steps"
-            )
+        with self._unless_store_is_gone():
+            if self._store is not None and self._store.check([self._alarm]):
+                raise RuntimeError(
+                    f"the ranks would deal different rows: {self._store.get(self._alarm).decode()}; give every rank "
+                    "the same seed, epoch and steps"
+                )
 
     def watch(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         """Checks now and then, since the first rank to start had no other to compare with."""
@@ -62,20 +68,21 @@ class Agreement:
         self.check()
 
 
-@functools.lru_cache(maxsize=1)
-def _own_group(world: Any) -> Any:
+@functools.lru_cache(maxsize=8)
+def _own_group(world: Any, peers: Peers) -> Any:
     """A group other than the model's, so that these messages never fall between its collectives."""
-    return distributed().new_group(backend="gloo")
+    group = distributed()
+    return group.new_group(list(peers), backend="gloo", use_local_synchronization=len(peers) < group.get_world_size())
 
 
-def until_any_rank_ends(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+def until_any_rank_ends(chunks: Iterator[Chunk], peers: Peers) -> Iterator[Chunk]:
     """The ranks agree, chunk by chunk, on how many elements all of them have, and stop together at zero."""
     import torch
 
     group, reader = distributed(), ChunkReader(chunks)
     while True:
         ready = torch.tensor([reader.ready()], device="cpu")
-        group.all_reduce(ready, group.ReduceOp.MIN, _own_group(group.group.WORLD))
+        group.all_reduce(ready, group.ReduceOp.MIN, _own_group(group.group.WORLD, peers))
         if not ready:
             return
         yield reader.take(int(ready))

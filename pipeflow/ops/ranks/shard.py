@@ -9,6 +9,7 @@ import numpy as np
 from pipeflow import checks
 from pipeflow.columns.chunk import Chunk, Position
 from pipeflow.ops.order.prefetch import Prefetch
+from pipeflow.ops.ranks import data_parallel
 from pipeflow.ops.ranks import group as ranks
 from pipeflow.ops.ranks.tail import OTHER_CHOICES, UNEQUAL_STEPS, in_rounds, split_tail
 from pipeflow.ops.rows.flat_map import has_rows_first
@@ -37,12 +38,15 @@ class Shard(Node):
     of ranks. The exception is the split tail, whose checkpoint records how many ranks it was split for.
     """
 
-    reads, count_follows = NO_COLUMNS, True
+    reads, count_follows, keeps_rows = NO_COLUMNS, True, True
 
-    def __init__(self, source: Node, size: int | None, rank: int | None, uneven: str, implied: bool = False) -> None:
+    def __init__(self, source: Node, size: Any, rank: Any, uneven: str, implied: bool, group: Any) -> None:
         """An `implied` shard is one that the user did not write, and that changes nothing on a single rank."""
-        if (size is None) != (rank is None):
-            raise ValueError("give both num_shards and shard_id, or neither")
+        if (size is None) != (rank is None) or (size is not None and group is not None):
+            raise ValueError("give both num_shards and shard_id, or group, or none of them")
+        self.leaves_whole, self._members = source.split_by_rank and size is None, None
+        if group is not None:
+            size, rank, self._members = _size_rank_and_members(group)
         self.given = None if size is None else checks.shard_of(size, rank)
         size, rank = self.given or (None, None)
         super().__init__("shard", source, num_shards=size, shard_id=rank, uneven=uneven)
@@ -54,8 +58,15 @@ class Shard(Node):
         return self.uneven
 
     def size_and_rank(self, as_rank: int | None = None) -> tuple[int, int]:
-        size, rank = self.given or ranks.size_and_rank()
+        size, rank = (1, 0) if self.leaves_whole else self.given or data_parallel.size_and_rank()
         return size, rank if as_rank is None else as_rank % size
+
+    def peers(self) -> ranks.Peers:
+        """Empty if it runs alone, or if it is not known which ranks run it."""
+        world = data_parallel.world_size() if ranks.distributed() else 1
+        everyone = tuple(range(world)) if self.given is None or self.given[0] == world else ()
+        peers = self._members or everyone
+        return peers if len(peers) > 1 and world > 1 else ()
 
     def is_last(self, graph: Graph) -> bool:
         return all(node.one_to_one for node in graph.after(self))
@@ -73,8 +84,10 @@ class Shard(Node):
 
     def needs_agreement(self, graph: Graph) -> bool:
         """Whether ranks can only learn from each other when the shortest ends."""
-        if self.uneven != "drop" or graph.root.endless or self.size_and_rank()[0] == 1:
+        if self.uneven != "drop" or graph.root.endless:
             return False
+        if self.size_and_rank()[0] == 1:
+            return self.leaves_whole and data_parallel.world_size() > 1
         return self.deals_fragments(graph) or not self._count_follows_to_the_end(graph)
 
     def _may_get_ready_batches(self, graph: Graph) -> bool:
@@ -173,6 +186,14 @@ class Shard(Node):
         return ending != "drop"
 
 
+def _size_rank_and_members(group: Any) -> tuple[int, int, ranks.Peers]:
+    group = group.get_group() if hasattr(group, "get_group") else group
+    library = ranks.distributed()
+    if library is None or not isinstance(group, library.ProcessGroup):
+        raise TypeError(f"group must be a torch.distributed process group that this rank belongs to, not {group!r}")
+    return group.size(), group.rank(), tuple(library.get_process_group_ranks(group))
+
+
 def shards_in(graph: Graph) -> list[Shard]:
     return [node for node in graph.nodes if isinstance(node, Shard)]
 
@@ -199,7 +220,7 @@ def _dealt(rounds: Iterator[Chunk], size: int, rank: int) -> Iterator[Chunk]:
             yield own.at(own.position, chunk.stride * size)
 
 
-def shard(source: Node, size: Any, rank: Any, uneven: str, implied: bool = False) -> Node:
+def shard(source: Node, size: Any, rank: Any, uneven: str, implied: bool = False, group: Any = None) -> Node:
     if isinstance(source, Prefetch):  # or else every rank would prepare every batch
-        return Prefetch(shard(source.input, size, rank, uneven, implied), source.size)
-    return Shard(source, size, rank, uneven, implied)
+        return Prefetch(shard(source.input, size, rank, uneven, implied, group), source.size)
+    return Shard(source, size, rank, uneven, implied, group)

@@ -1,6 +1,7 @@
 """Splitting the last batches of an epoch, so that ranks get the same number."""
 
 import collections
+import contextlib
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -25,10 +26,10 @@ def _sizes(chunk: Chunk) -> Array:
     """The rows in each batch. A collated batch whose columns do not agree on that cannot be split, and counts as 1."""
     if chunk.bounds is not None:
         return sizes_of(chunk)
-    try:
-        return unstack_all(chunk.columns)[1]
-    except ValueError:
-        return np.ones(len(chunk), np.int64)
+    with contextlib.suppress(ValueError):
+        if chunk.originals is None:
+            return unstack_all(chunk.columns)[1]
+    return np.ones(len(chunk), np.int64)
 
 
 def split_tail(

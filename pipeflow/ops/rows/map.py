@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from pipeflow import checks
-from pipeflow.columns.base import Column
+from pipeflow.columns.base import Column, OutputFormat
 from pipeflow.columns.build import from_cells
 from pipeflow.columns.cells import normalise
 from pipeflow.columns.chunk import Chunk
@@ -40,6 +40,15 @@ def _cells_in(result: Any) -> tuple[Any, ...]:
 
 def _unchanged(cell: Any) -> Any:
     return cell
+
+
+def _as_tensors(cell: Any) -> Any:
+    return from_cells([cell]).cells(OutputFormat.TORCH)[0]
+
+
+def _between(options: CallOptions) -> Callable[[Any], Any]:
+    """What turns the result of one callable into the argument of the next."""
+    return _as_tensors if options.as_tensors else _unchanged if options.as_python or options.batched else normalise
 
 
 def _fields_of(results: Sequence[Any], names: Sequence[str] | None) -> list[Sequence[Any]]:
@@ -139,9 +148,7 @@ def _map_run(source: Node, run: list[Any], mapping: ColumnMapping, options: Call
     if built_in := isinstance(run[0], Transform):
         step = Kernels.of(f"map({names})", run, mapping, options.workers, source.batched, options.skips)
     else:
-        function = (
-            run[0] if len(run) == 1 else InTurn(run, _unchanged if options.as_python or options.batched else normalise)
-        )
+        function = run[0] if len(run) == 1 else InTurn(run, _between(options))
         step = MapCells(mapping, f"map({names})", function, options)
     shown: dict[str, Any] = {"operations": run} if built_in else {"function": names}
     shown |= {"input_columns": mapping.inputs, "output_columns": mapping.outputs if mapping.last else None}

@@ -14,6 +14,7 @@ class RowNode(Node):
     step: Step
 
     def __init__(self, name: str, source: Node, step: Step, **arguments: Any) -> None:
+        self.keeps_rows = step.writes == NO_COLUMNS
         super().__init__(name, source, **arguments)
         self.step, self.file_stream = step, source.file_stream
 

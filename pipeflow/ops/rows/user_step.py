@@ -25,6 +25,14 @@ class CallOptions(NamedTuple):
     batched: bool
     as_python: bool
     on_error: str = "raise"
+    as_tensors: bool = False
+
+    @property
+    def form(self) -> OutputFormat:
+        python, tensors = checks.flag("as_python", self.as_python), checks.flag("as_tensors", self.as_tensors)
+        if python and tensors:
+            raise ValueError("give as_python or as_tensors, not both")
+        return OutputFormat.PYTHON if python else OutputFormat.TORCH if tensors else OutputFormat.FUNCTION
 
     @property
     def skips(self) -> bool:
@@ -43,7 +51,7 @@ class UserStep(Step):
         self.label, self.function, self.place = label, function, options.workers or Place.CALLER
         self.needs_types = self.batched = checks.flag("batched", options.batched)
         self.resizes = self.skips = options.skips
-        self.form = OutputFormat.PYTHON if checks.flag("as_python", options.as_python) else OutputFormat.FUNCTION
+        self.form = options.form
 
     def input_names(self, chunk: Chunk) -> Sequence[str]:
         raise NotImplementedError
@@ -74,11 +82,11 @@ class UserStep(Step):
         return self.batched or super().needs_steady_tasks()
 
     def many(self, column: Column) -> Any:
-        return as_argument(column) if self.form is OutputFormat.FUNCTION else column.whole(self.form)
+        return column.whole(self.form) if self.form is OutputFormat.PYTHON else as_argument(column, self.form)
 
     def _on_many(self, chunk: Chunk, names: Sequence[str]) -> Chunk:
         inputs = {name: chunk.columns[name] for name in names}
-        groups = alike_rows(list(inputs.values())) if self.form is OutputFormat.FUNCTION else None
+        groups = None if self.form is OutputFormat.PYTHON else alike_rows(list(inputs.values()))
         if groups is None:
             return self.store_many(chunk, self._call(inputs, chunk.rows))
         parts = [self._call({name: column.take(rows) for name, column in inputs.items()}, len(rows)) for rows in groups]

@@ -129,4 +129,4 @@ class Unite(Step):
         parts = [part for column in branches_in(chunk).values() for part in column.compact().parts.values()]
         named = [item for part in parts for item in part.columns.items()]
         checks.distinct([name for name, _ in named])
-        return chunk.holding(dict(named))
+        return chunk.holding(dict(named)).with_originals(parts[0].originals)

@@ -10,7 +10,7 @@ from pipeflow.columns.chunk import START, Chunk, Position
 from pipeflow.columns.memory import Array
 from pipeflow.plan.protocol.placement import Workers
 from pipeflow.plan.protocol.request import Request
-from pipeflow.plan.protocol.step import Columns
+from pipeflow.plan.protocol.step import Columns, Step
 from pipeflow.plan.protocol.task import Failure, Task
 
 if TYPE_CHECKING:
@@ -81,6 +81,10 @@ class Context(abc.ABC):
         """The failure's error, with a note that names its step and row."""
 
     @abc.abstractmethod
+    def warn_of_skipped(self, task: Task) -> None:
+        """Reports, once, the rows that such a task has skipped."""
+
+    @abc.abstractmethod
     def side_pass(self, node: "Node", frozen: str, column: str | None = None) -> AbstractContextManager["Context"]:
         """A pass that is the same in every epoch, for one column or all. In it, `pf.rng()` raises `frozen`."""
 
@@ -99,6 +103,10 @@ class Context(abc.ABC):
     @abc.abstractmethod
     def in_background(self, chunks: Iterator[Chunk], size: int) -> Iterator[Chunk]:
         """The same chunks, made `size` elements ahead on a thread of their own."""
+
+    @abc.abstractmethod
+    def on_each_worker(self, step: Step, inputs: Sequence[Iterator[Chunk]]) -> list[Iterator[Chunk]]:
+        """For a step that keeps something in its process: the results for each input, from the worker of its number."""
 
     @abc.abstractmethod
     def read_ahead(self, readers: Iterable[Iterator[Chunk]], workers: Workers | None, sharers: int) -> Iterator[Chunk]:

@@ -23,6 +23,8 @@ class Rules:
     weighs_whole_rows: bool = True  # a byte limit counts every column, after every earlier step
     narrows_joined_inputs: bool = True  # the inputs of `concat` and `mix` give only the columns that are used
     spreads_ready_batches: bool = True  # `shard` splits the last batches that `flat_map` made
+    seeds_samplers: bool = True  # the global generators follow the seed and epoch while a user's sampler runs
+    compares_tokenizers: bool = True  # a state knows a tokeniser by its content, and not by its name
     weigh: Callable[[Chunk], Array] = Chunk.element_bytes
 
 

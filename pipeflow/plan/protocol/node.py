@@ -1,7 +1,7 @@
 """Nodes: the steps of a chain as the user wrote them. None changes once it is built."""
 
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,10 @@ from pipeflow.plan.protocol.reader import drop
 from pipeflow.plan.protocol.request import Request
 from pipeflow.plan.protocol.step import NO_COLUMNS, Columns, Step
 
-_INHERITED = ("endless", "batched", "drops_remainder", "rows_each", "shuffled", "reshuffled", "augmented", "sharded")
+_INHERITED = (
+    "endless", "batched", "drops_remainder", "rows_each", "shuffled", "reshuffled", "augmented", "sharded",
+    "split_by_rank",
+)  # fmt: skip
 
 
 class Node:
@@ -32,6 +35,9 @@ class Node:
     count_follows = False  # the number of elements out depends only on the number in
     transparent = False  # it changes neither rows nor random draws, and may come and go between saving and resuming
     joins = False  # its chunks hold the rows of its inputs as `Branches`
+    keeps_rows = False  # each element out is an element in, unchanged
+    takes_keys = False  # a source that can fetch a row by any key of a sampler's, and not only by number
+    iterator_defaults: Mapping[str, Any] = {}  # a seed, timeout or pinning, for an iterator that was given none
     groups = False  # its elements are groups of the elements of its input
 
     # What holds for the chain up to here. A node starts with what its inputs have, and changes what it must.
@@ -45,6 +51,8 @@ class Node:
     reshuffled = False  # the order changes with the epoch
     augmented = False  # by a built-in random transform
     sharded = False  # each rank gets rows of its own
+    split_by_rank = False  # a user's sampler or iterable already gives each rank rows of its own
+    has_originals = False  # each element is still an object that a Python source returned
     filtered_index = False  # it would be indexed if it had no filters
     numbered = False  # it is not indexed, yet works out its elements from row numbers alone
     nesting = 0  # of concat, zip and mix
@@ -59,6 +67,7 @@ class Node:
             for trait in _INHERITED:
                 setattr(self, trait, max(getattr(node, trait) for node in inputs))
             self.numbered = self.reads == NO_COLUMNS and all(node.indexed or node.numbered for node in inputs)
+            self.has_originals = self.keeps_rows and all(node.has_originals for node in inputs)
             self.nesting = max(node.nesting for node in inputs) + self.joins
             self.flat_map = None if self.groups else inputs[0].flat_map
 
@@ -118,6 +127,10 @@ class Node:
 
     def needs_steady_tasks(self) -> bool:
         return self.step is not None and self.step.needs_steady_tasks()
+
+    def generators(self) -> Sequence[Any]:
+        """A user's random generators that decide its order, and whose states are therefore saved with a position."""
+        return ()
 
     # Describing
 

@@ -21,6 +21,7 @@ class Request(NamedTuple):
     rearranged: bool = False  # some are dropped, reordered or split, so batches should be collated only afterwards
     numbers_only: bool = False  # a buffer holds very many, so no values should be read before it
     background: bool = False  # the thread of a `prefetch` asks, and not the calling thread
+    originals: bool = False  # the objects that Python sources returned are wanted, in `Chunk.originals`
     checks: tuple[Callable[["Node"], None], ...] = ()  # each raises for a dataset inside `flat_map` that it cannot take
 
     # These reach past an operator only if it passes them on.
@@ -55,6 +56,11 @@ class Request(NamedTuple):
     @property
     def columns_to_read(self) -> Columns:
         return None if self.weighed else self.columns
+
+    @property
+    def only_originals(self) -> bool:
+        """Whether a Python source may leave its rows whole, since nothing reads or weighs a column."""
+        return self.originals and self.columns == NO_COLUMNS and self.graph.rules.weighs_whole_rows
 
 
 _LASTING = Request._fields.index("needs")

@@ -32,6 +32,8 @@ class Step:
     calls_user = False
     needs_types = False  # `None` and `[]` in the columns that it reads must first take the type of earlier rows
     names_columns = False  # a user's rows decide which columns come out
+    timeout_excludes_start = False  # of its worker processes
+    sent_for_each_pass = False  # worker processes start each pass with a new copy of it
 
     counted = True  # its rows are those that the statistics show for its node
     merged_ids: tuple[int, ...] = ()  # of earlier nodes whose work it does too

@@ -14,6 +14,7 @@ from pipeflow.columns.compiled import Expected
 from pipeflow.columns.history import CutChunkError, TypeHistory
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nulls import NullColumn
+from pipeflow.columns.originals import OriginalsBuilder
 from pipeflow.errors import blamed_row
 from pipeflow.randomness.current import Calls, seed_global_generators
 
@@ -56,6 +57,7 @@ class Task:
     frozen: str | None = None  # why random draws are refused
     pin: bool = False
     shown_node: int | None = None  # the node whose output is for `preview`
+    seed: int = 0  # of the pass
     seeds_globals: bool = False
     stacks: bool = False  # one of its steps does
     history: TypeHistory = dataclasses.field(default_factory=lambda: TypeHistory({}))
@@ -74,6 +76,10 @@ class Task:
     def fresh(self) -> "Task":
         """A copy of a task that has not yet run."""
         return dataclasses.replace(self, history=TypeHistory(self.history.known), skipped=[], counts={})
+
+    @property
+    def most_bytes(self) -> int:
+        return self.limit_bytes or 2**62
 
     def count(self, what: str, amount: float) -> None:
         key = self.node_id, what
@@ -108,10 +114,19 @@ class Task:
         return False
 
     def call_each(
-        self, function: Callable[..., Any], chunk: Chunk, arguments: Sequence[Iterable[Any]], skip: bool = False
+        self,
+        function: Callable[..., Any],
+        chunk: Chunk,
+        arguments: Sequence[Iterable[Any]],
+        skip: bool = False,
+        builder: OriginalsBuilder | None = None,
     ) -> tuple[Chunk, Sequence[Any]]:
-        """Calls a function with each row's cell of every argument. Returns the rows that got through, and results."""
-        results = ColumnBuilder(Expected(chunk.rows, self.stacks, self.pin, self.limit_bytes or 2**62))
+        """Calls a function with each row's cell of every argument. Returns the rows that got through, and results.
+
+        The results are copies, unless a `builder` is given.
+        """
+        expected = Expected(chunk.rows, self.stacks, self.pin, self.most_bytes)
+        results = ColumnBuilder(expected) if builder is None else builder
         unpack = len(arguments) > 1  # Python runs `function(cell)` faster than `function(*cells)`
         if skip:  # a cell that fails to be made would leave the others out of step
             arguments = list(map(list, arguments))
@@ -192,10 +207,9 @@ class Task:
 
 
 def _regrouped(chunk: Chunk, done: Chunk) -> Chunk:
-    if done.rows == chunk.rows:
-        return chunk.holding(done.columns)
-    kept = chunk.slice(0, chunk.elements_within(done.rows))
-    return kept.holding(done.slice(0, kept.rows).columns)
+    kept = chunk if done.rows == chunk.rows else chunk.slice(0, chunk.elements_within(done.rows))
+    done = done.slice(0, kept.rows)
+    return kept.holding(done.columns).with_originals(done.originals)
 
 
 def _before(chunk: Chunk, rows: int, failed: list[int], results: Sequence[Any]) -> tuple[Chunk, Sequence[Any]]:

@@ -5,8 +5,8 @@ import uuid
 import weakref
 from typing import Any
 
-from pipeflow.io import pickling
 from pipeflow.io.pickling import Pickled
+from pipeflow.runtime.inheritance import snapshot
 from pipeflow.runtime.workers import shared_memory
 
 
@@ -41,10 +41,10 @@ class Broadcast:
 _latest: weakref.WeakKeyDictionary[Any, Broadcast] = weakref.WeakKeyDictionary()
 
 
-def broadcast_of(value: Any) -> Broadcast:
-    """The same broadcast as last time, unless `value` has changed since."""
-    pickled = pickling.dumps(value)
-    broadcast = _latest.get(value)
+def broadcast_of(value: Any, same_machine: bool, fresh: bool = False) -> Broadcast:
+    """The same broadcast as last time, unless `value` or its surroundings have changed, or a `fresh` one is wanted."""
+    pickled = snapshot.take(value, same_machine)
+    broadcast = None if fresh else _latest.get(value)
     if broadcast is None or not broadcast.holds(pickled):
         broadcast = _latest[value] = Broadcast(pickled)
     return broadcast

@@ -5,6 +5,7 @@ import contextlib
 import os
 import threading
 import uuid
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
@@ -37,12 +38,13 @@ class _Opaque:
 
 def _run(task: _Opaque, names: list[str], sender: tuple[str, int], *sent: _Opaque) -> _Opaque | None:
     """Runs a task, or returns None if a broadcast is missing. The lock is for steps that are not thread-safe."""
-    with contextlib.nullcontext() if sender == process_identity() else _one_at_a_time:
+    own_process = sender != process_identity()
+    with _one_at_a_time if own_process else contextlib.nullcontext():
         broadcasts = {name: broadcast.pickled for name, broadcast in zip(names, sent, strict=False)}
         broadcasts |= {name: _kept[name] for name in names if name in _kept}
         if len(broadcasts) < len(set(names)):
             return None
-        reply = run_pickled(task.pickled, names, broadcasts)
+        reply = run_pickled(task.pickled, names, broadcasts, own_process)
         _kept.update(broadcasts)
         while len(_kept) > max(_KEPT, len(names)):
             _kept.popitem(last=False)
@@ -66,8 +68,8 @@ class ExternalJob:
 
     def _scatter(self, broadcast: Broadcast) -> Any:
         client, future = _scattered.get(broadcast, (None, None))
-        if client is not self._executor or future.status != "finished":
-            future = self._executor.scatter(_Opaque(broadcast.self_contained()), hash=False, broadcast=True)
+        if client is not self._executor or future.status not in ("pending", "finished"):
+            future = _on_cluster(self._executor, _Opaque(broadcast.self_contained()))
             _scattered[broadcast] = self._executor, future
         return future
 
@@ -88,6 +90,19 @@ class ExternalJob:
     def cancel(self) -> None:
         with contextlib.suppress(Exception):  # its owner may have shut the executor down
             self._future.cancel()
+
+
+def _on_cluster(client: Any, data: _Opaque) -> Any:
+    """`scatter` needs a worker, and an adaptive cluster starts one only for a task."""
+    if client.nthreads():
+        return client.scatter(data, hash=False, broadcast=True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return client.submit(_unchanged, data, pure=False)
+
+
+def _unchanged(data: _Opaque) -> _Opaque:
+    return data
 
 
 def is_dask(executor: Any) -> bool:

@@ -19,15 +19,13 @@ from typing import Any
 from pipeflow.columns import memory
 from pipeflow.errors import WorkerError
 from pipeflow.io import pickling
+from pipeflow.runtime.inheritance.settings import worker_environment
 from pipeflow.runtime.workers import shared_memory
 from pipeflow.runtime.workers.broadcast import Broadcast
 from pipeflow.runtime.workers.channel import IN_FLIGHT, Channel
 from pipeflow.runtime.workers.threads import start_thread
 
 _BOOT = f"import sys; sys.path[:] = sys.argv[4:]; from {__package__}.serve import main; main(*map(int, sys.argv[1:4]))"
-_ONE_THREAD_EACH = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
-# With these, glibc keeps freed memory for the next task. Large rows then take about a quarter less time.
-_REUSE_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 _POLL = 0.1
 _GRACE = 1.0  # seconds that a cancelled task may run on before its worker is replaced
 
@@ -57,10 +55,23 @@ class ProcessPool:
         for driver in self._drivers:
             start_thread(driver.drive)
 
-    def submit(self, function: Callable[..., Any], broadcasts: Sequence[Broadcast], *arguments: Any, pin: bool) -> Job:
-        """Runs `function(broadcast objects, *arguments)`. With `pin`, the result's arrays land in pinned memory."""
+    def submit(
+        self,
+        function: Callable[..., Any],
+        broadcasts: Sequence[Broadcast],
+        *arguments: Any,
+        pin: bool,
+        worker: int | None,
+    ) -> Job:
+        """Runs `function(broadcast objects, *arguments)`, on the given `worker` or else on the least busy one.
+
+        With `pin`, the result's arrays land in pinned memory.
+        """
         job = Job(pickling.dumps((function, arguments)), broadcasts, pin)
-        driver = min(self._drivers, key=lambda driver: (driver.assigned - driver.finished, driver.assigned))
+        driver = min(
+            self._drivers if worker is None else [self._drivers[worker]],
+            key=lambda driver: (driver.assigned - driver.finished, driver.assigned),
+        )
         driver.assigned += 1
         driver.inbox.put(job)
         return job
@@ -94,10 +105,9 @@ class _Process:
             theirs.set_inheritable(True)
             options = {"close_fds": False}
         command = [sys.executable, "-c", _BOOT, *map(str, numbers), *map(str, sys.path)]
-        environment = _ONE_THREAD_EACH | _REUSE_FREED_MEMORY | os.environ
         with theirs, contextlib.ExitStack() as on_failure:
             on_failure.callback(channel.close)
-            popen = subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment, **options)
+            popen = subprocess.Popen(command, stdin=subprocess.DEVNULL, env=worker_environment(), **options)
             on_failure.pop_all()
         selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()  # unlike epoll, these open no file
         selector.register(ours, selectors.EVENT_READ)
@@ -108,7 +118,7 @@ class _Process:
             if broadcast not in self.broadcasts:
                 self.broadcasts.add(broadcast)
                 still_needed = {held.name for held in self.broadcasts}
-                header = "keep", broadcast.name, broadcast.sizes, still_needed, sys.path, os.getcwd()
+                header = "keep", broadcast.name, broadcast.sizes, still_needed
                 self.channel.send(header, broadcast.body, file=broadcast.file, use_slot=False)
         self.channel.send(("run", [broadcast.name for broadcast in job.broadcasts]), job.task)
 

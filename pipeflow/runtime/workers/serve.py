@@ -11,6 +11,7 @@ import threading
 from typing import Any
 
 from pipeflow.io import pickling
+from pipeflow.runtime.inheritance import snapshot
 from pipeflow.runtime.workers import shared_memory
 from pipeflow.runtime.workers.channel import IN_FLIGHT, Channel, Message
 from pipeflow.runtime.workers.local import worker
@@ -44,9 +45,7 @@ def _listen(channel: Channel, inbox: queue.SimpleQueue[Message]) -> None:
 def _handle(message: Message, broadcasts: dict[str, Any], channel: Channel) -> None:
     kind, *details = message.header
     if kind == "keep":
-        name, sizes, still_needed, sys.path[:], folder = details
-        with contextlib.suppress(OSError):
-            os.chdir(folder)
+        name, sizes, still_needed = details
         for stale in broadcasts.keys() - still_needed:
             del broadcasts[stale]
         body = message.body
@@ -63,12 +62,14 @@ def _handle(message: Message, broadcasts: dict[str, Any], channel: Channel) -> N
         channel.send(None, reply)
 
 
-def run_pickled(task: pickling.Pickled, names: list[str], broadcasts: dict[str, Any]) -> pickling.Pickled:
+def run_pickled(
+    task: pickling.Pickled, names: list[str], broadcasts: dict[str, Any], own_process: bool = True
+) -> pickling.Pickled:
     """Calls a task's function with its broadcasts. The reply is a result and an error, of which one is None."""
     try:
         for name in names:
             if isinstance(broadcasts[name], pickling.Pickled):
-                broadcasts[name] = pickling.loads(*broadcasts[name])
+                broadcasts[name] = snapshot.restore(broadcasts[name], own_process)
         function, arguments = pickling.loads(*task)
         return pickling.dumps((function([broadcasts[name] for name in names], *arguments), None), reply=True)
     except Exception as error:

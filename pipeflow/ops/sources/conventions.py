@@ -1,0 +1,102 @@
+"""What pipeflow looks for on a user's dataset or sampler, and on those that it wraps."""
+
+import contextlib
+import types
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pipeflow.randomness.generators import is_generator
+
+SAMPLER_LINKS = ("sampler", "batch_sampler", "base_sampler", "_sampler", "samplers")
+DATASET_LINKS = ("dataset", "_dataset", "datasets", "pipeline")
+
+_RANK_NAMES = {"rank", "global_rank", "process_index", "dp_rank", "get_rank"}
+_SIZE_NAMES = {"num_replicas", "world_size", "num_processes", "dp_size", "dp_world_size", "get_world_size"}
+
+_epochs_set: dict[int, Any] = {}  # by the id of an object, its `epoch` after pipeflow last called its `set_epoch`
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    return vars(value) if hasattr(value, "__dict__") and not isinstance(value, type) else {}
+
+
+def _inner(value: Any, links: Sequence[str]) -> Iterator[Any]:
+    for linked in map(_attributes(value).get, links):
+        for item in linked if isinstance(linked, list | tuple) else [linked]:
+            if not hasattr(item, "__dict__"):  # such as the rows of a list
+                break
+            yield item
+
+
+def wrapped(value: Any, links: Sequence[str], until: str | None = None) -> list[Any]:
+    """The object, and all that it wraps. One that has the method `until` is left to pass that call on itself."""
+    found, seen = [value], {id(value)}
+    for outer in found:
+        for inner in () if until and hasattr(type(outer), until) else _inner(outer, links):
+            if id(inner) not in seen:
+                seen.add(id(inner))
+                found.append(inner)
+    return found
+
+
+def held_generators(sampler: Any) -> list[Any]:
+    values = (value for own in wrapped(sampler, SAMPLER_LINKS) for value in _attributes(own).values())
+    return list({id(value): value for value in values if is_generator(value)}.values())
+
+
+def is_split_by_rank(value: Any, links: Sequence[str]) -> bool:
+    """Whether it knows both its rank and the number of ranks, which it would need for nothing else."""
+    return any(map(_knows_the_ranks, wrapped(value, links)))
+
+
+def _knows_the_ranks(value: Any) -> bool:
+    attributes = _attributes(value)
+    if attributes.get("_distributed") is not None and hasattr(value, "features"):  # `split_dataset_by_node`
+        return True
+    if type(value).__module__.startswith("datasets."):  # its methods name ranks whether it is split or not
+        return False
+    names = {name.lstrip("_").lower() for name in _names_set(attributes) or _names_used(value)}
+    return not (names.isdisjoint(_RANK_NAMES) or names.isdisjoint(_SIZE_NAMES))
+
+
+def _names_set(attributes: dict[str, Any]) -> list[str]:
+    """Attributes that hold a rank and a size settle the matter: a size of 1 or None means that it is not split."""
+    sizes = [value for name, value in attributes.items() if name.lstrip("_") in _SIZE_NAMES]
+    if not sizes:
+        return []
+    return list(attributes) if any(isinstance(size, int) and size > 1 for size in sizes) else ["not split"]
+
+
+def _names_used(value: Any) -> Iterator[str]:
+    """In a function, or in the methods of an object: the names of attributes and globals, and constant strings."""
+    if isinstance(value, types.MethodType):
+        value = value.__self__
+    members = [value, *(member for kind in type(value).__mro__ for member in vars(kind).values())]
+    functions = [member for member in members if isinstance(member, types.FunctionType)]
+    for function in functions:
+        helpers = map(function.__globals__.get, function.__code__.co_names)
+        for own in [function, *(helper for helper in helpers if isinstance(helper, types.FunctionType))]:
+            if not own.__module__ or not own.__module__.startswith("torch."):
+                yield from own.__code__.co_names + own.__code__.co_freevars
+                yield from (constant for constant in own.__code__.co_consts if isinstance(constant, str))
+
+
+class EpochSetter:
+    """Calls `set_epoch` before each pass. Where the user has called it too, it counts on from the user's number."""
+
+    def __init__(self, value: Any, links: Sequence[str]) -> None:
+        self._value, self._links, self._offset = value, links, 0
+
+    def __call__(self, epoch: int) -> None:
+        targets = [own for own in wrapped(self._value, self._links, "set_epoch") if hasattr(type(own), "set_epoch")]
+        for target in targets:
+            present = getattr(target, "epoch", None)
+            if isinstance(present, int) and present >= 0 and present != _epochs_set.get(id(target), 0):
+                self._offset = present - epoch
+        for target in targets:
+            target.set_epoch(max(0, epoch + self._offset))
+            with contextlib.suppress(TypeError):  # it takes no weak reference
+                if id(target) not in _epochs_set:
+                    weakref.finalize(target, _epochs_set.pop, id(target), None)
+                _epochs_set[id(target)] = getattr(target, "epoch", None)
