@@ -10,6 +10,7 @@ OTHERS = {
     "peers": "build an environment for each peer but DataLoader",
     "growth": "cost as the work grows: start-up, memory, resuming, ranks, Dask",
     "sweep": "every source and method on untuned inputs, beside DataLoader",
+    "from_dataloader": "from_dataloader beside the loader that it was given",
     "transforms": "every transform beside Pillow or plain Python",
     "shortcuts": "what each unusual technique gains over plain code",
     "release": "the workloads beside the released pipeflow",
@@ -20,7 +21,7 @@ OTHERS = {
 
 def main():
     epilog = "other commands, each of which takes words to choose cases by:\n" + "\n".join(
-        f"  {n:12}{t}" for n, t in OTHERS.items()
+        f"  {n:17}{t}" for n, t in OTHERS.items()
     )
     parser = argparse.ArgumentParser("python -m bench", epilog=epilog, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument(

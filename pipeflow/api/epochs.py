@@ -16,7 +16,6 @@ from pipeflow.plan.protocol.graph import Graph
 from pipeflow.plan.protocol.memo import Memo
 from pipeflow.plan.protocol.node import Node
 from pipeflow.plan.protocol.request import Request
-from pipeflow.plan.protocol.step import NO_COLUMNS
 from pipeflow.plan.rewrites import physical_plan
 from pipeflow.randomness.keys import combine
 from pipeflow.runtime.operators import context_of
@@ -36,12 +35,9 @@ class Passes:
     def graph(self, node: Node) -> Graph:
         return self._plans.latest("graph", node, lambda: Graph(node))
 
-    def plan(self, graph: Graph, equal_steps: bool, originals: bool = False) -> Plan:
+    def plan(self, request: Request) -> Plan:
         """Planning takes as long as a short pass, so a plan is used again while all that it depends on is the same."""
-        world = [(*shard.size_and_rank(), shard.deals_fragments(graph)) for shard in shards_in(graph)]
-        request = Request(
-            graph, equal_steps=equal_steps, originals=originals, columns=NO_COLUMNS if originals else None
-        )
+        world = [(*shard.size_and_rank(), shard.deals_fragments(request.graph)) for shard in shards_in(request.graph)]
         return self._plans.latest("plan", (request, tuning.current, world), lambda: physical_plan(request))
 
     def claim(self, epoch: int | None) -> int:

@@ -14,11 +14,12 @@ from pipeflow.api.options import Options
 from pipeflow.columns.chunk import START, Position
 from pipeflow.ops.ranks import data_parallel
 from pipeflow.plan import state as states
-from pipeflow.plan.physical import Plan
 from pipeflow.plan.protocol.graph import Graph
 from pipeflow.plan.protocol.node import Node
+from pipeflow.plan.protocol.request import Request
+from pipeflow.plan.protocol.step import NO_COLUMNS
 from pipeflow.runtime import device as devices
-from pipeflow.runtime import output
+from pipeflow.runtime import on_delivery, output
 from pipeflow.runtime.meter import Meter
 from pipeflow.runtime.operators import context_of
 from pipeflow.runtime.output import OutputBuffer, in_buffers, with_bar, with_types
@@ -57,7 +58,7 @@ class DatasetIterator(Generic[T]):
         self._meter, self._clock, self._busy = Meter(), Clock(), threading.Lock()
         self._epoch: int | None = None  # the one under way, or chosen to be next
         self._claimed, self._position, self._process = False, START, os.getpid()
-        self._plan: Plan | None = None
+        self._must_know_last = False  # `_is_last` will be called
         self._buffers: Iterator[OutputBuffer] | None = None
         self._stop: Callable[[], Any] = lambda: None
         self._clear_buffer()
@@ -72,8 +73,12 @@ class DatasetIterator(Generic[T]):
         return self
 
     def __next__(self) -> T:
-        for item in self._ready:
-            return item
+        try:
+            for item in self._ready:
+                return item
+        except BaseException:
+            self._pause(batches_back=1)
+            raise
         if self._buffers is not None and self._process != os.getpid():
             raise RuntimeError("this iterator was under way before a fork; make a new one in the child process")
         if not self._busy.acquire(blocking=False):
@@ -84,8 +89,16 @@ class DatasetIterator(Generic[T]):
             self._busy.release()
 
     def _next_from_new_buffer(self) -> T:
-        for item in self._ready:  # another thread may have just filled it
-            return item
+        while True:
+            try:
+                for item in self._ready:  # another thread may have just filled it
+                    return item
+            except BaseException:
+                self._pause(batches_back=1)
+                raise
+            self._fill_buffer()
+
+    def _fill_buffer(self) -> None:
         if self._closed or self._loops_done == self._num_epochs:
             raise StopIteration
         self._clock.start()
@@ -103,26 +116,26 @@ class DatasetIterator(Generic[T]):
             raise StopIteration
         self._position, self._stride = buffer.position, buffer.stride
         self._buffer_size, self._undelivered = len(buffer.items), iter(buffer.items)
-        ready = map(buffer.finish, self._undelivered) if buffer.finish else self._undelivered
-        first: T = next(ready)
-        self._ready = ready
-        return first
+        self._ready = map(buffer.finish, self._undelivered) if buffer.finish else self._undelivered
 
     def _start(self) -> Iterator[OutputBuffer]:
         options, retrying = self._options, self._claimed
         if self._epoch is None or not self._claimed:
             self._epoch, self._claimed = self._passes.claim(self._epoch), True
-        self._plan, self._process = self._current_plan(), os.getpid()
-        run = Run(self._plan, self._own_seed(), self._epoch, pin=bool(options.pin_memory), meter=self._meter)
+        source = on_delivery.source_in(self._graph, self._must_know_last) if options.device is None else None
+        plan, self._process = self._passes.plan(self._request(source is not None)), os.getpid()
+        run = Run(plan, self._own_seed(), self._epoch, pin=bool(options.pin_memory), meter=self._meter)
         run.timeout, run.worker_init_fn, run.executor = options.timeout, options.worker_init_fn, options.executor
         self._stop, context = weakref.finalize(self, run.close), context_of(run)
         if self._for_trainer:
             check_equal_steps(run)
-        chunks = with_types(
-            across_ranks(context.open(self._position), run, retrying, self._position == START),
-            self._position.types or {},
-        )
-        buffers = in_buffers(chunks, self._unpack, options.form)
+        chunks = across_ranks(context.open(self._position), run, retrying, self._position == START)
+        if source is None:
+            buffers = in_buffers(with_types(chunks, self._position.types or {}), self._unpack, options.form)
+        else:
+            buffers = on_delivery.buffers_of(
+                chunks, source, run, self._clock, output.for_each(self._unpack, options.form)
+            )
         if options.device is not None:
             buffers = devices.moved(buffers, options.device)
         elif options.pin_memory:
@@ -138,8 +151,9 @@ class DatasetIterator(Generic[T]):
         shared = self._graph.root.sharded or (self._for_trainer and data_parallel.world_size() > 1)
         return self._passes.seed(shared, self._defaults.get("seed"))
 
-    def _current_plan(self) -> Plan:
-        return self._passes.plan(self._graph, self._for_trainer, self._unpack is output.originals)
+    def _request(self, made_on_delivery: bool = False) -> Request:
+        request = Request(self._graph, equal_steps=self._for_trainer, on_delivery=made_on_delivery)
+        return request._replace(originals=True, columns=NO_COLUMNS) if self._unpack is output.originals else request
 
     def _is_last(self) -> bool:
         """Whether the batch just delivered ends the epoch. It may fetch the next buffer to find out."""
@@ -157,8 +171,8 @@ class DatasetIterator(Generic[T]):
         delivered = self._buffer_size - operator.length_hint(self._undelivered) - batches_back
         return self._position._replace(offset=self._position.offset + delivered * self._stride)
 
-    def _pause(self) -> None:
-        self._position, self._buffers = self._delivered(), None
+    def _pause(self, batches_back: int = 0) -> None:
+        self._position, self._buffers = self._delivered(batches_back), None
         self._clear_buffer()
         self._clock.stop(ended=True)
         self._stop()
@@ -222,7 +236,7 @@ class DatasetIterator(Generic[T]):
         >>> figures.steps[0].rows
         100
         """
-        stats = summarise(self._plan or self._current_plan(), self._meter, self._clock)
+        stats = summarise(self._passes.plan(self._request()), self._meter, self._clock)
         print(stats)
         return stats
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from pipeflow.columns import memory
-from pipeflow.columns.base import NUMERIC, Column, Concat, OutputFormat, cut, export, offsets_of, spans
+from pipeflow.columns.base import NUMERIC, Column, Concat, OutputFormat, export, offsets_of, spans
 from pipeflow.columns.lists import ListArray
 from pipeflow.columns.memory import Array
 
@@ -52,7 +52,7 @@ class Dense(Column):
         return iter(array)
 
     def runs(self, bounds: list[int], form: OutputFormat) -> Iterable[Any]:
-        return export(cut(self.writable(), bounds), self.array.dtype, form)
+        return export(map(self.writable().__getitem__, map(slice, bounds, bounds[1:])), self.array.dtype, form)
 
     def copy(self) -> "Dense":
         return Dense(memory.copy(self.array), self.marks)

@@ -28,11 +28,12 @@ def is_tensor(cell: Any) -> bool:
 
 def is_plain_tensor(cell: Any) -> bool:
     """Whether its values lie in one strided buffer. A subclass with a dispatcher of its own may have no buffer."""
-    if not is_tensor(cell):
+    torch: Any = sys.modules.get("torch")
+    if type(cell) is not getattr(torch, "Tensor", None) and (
+        not is_tensor(cell) or type(cell).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    ):
         return False
-    torch = sys.modules["torch"]
-    dispatches = type(cell) is not torch.Tensor and type(cell).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-    return not dispatches and cell.layout == torch.strided and not cell.is_nested
+    return cell.layout is torch.strided and not cell.is_nested
 
 
 def is_huge(cell: Any) -> bool:
@@ -150,7 +151,7 @@ def snapshot(cell: Any) -> Any:
         return {name: item if type(item) in IMMUTABLE else snapshot(item) for name, item in cell.items()}
     if kind is list or kind is tuple:
         return kind(cell if IMMUTABLE.issuperset(map(type, cell)) else map(snapshot, cell))
-    return map_leaves(_copy_leaf, cell)
+    return _copy_tensor(cell) if is_plain_tensor(cell) else map_leaves(_copy_leaf, cell)
 
 
 def _copy_leaf(leaf: Any) -> Any:

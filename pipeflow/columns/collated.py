@@ -1,5 +1,6 @@
 """Columns from the batches that a `collate_fn` returned. Their tensors are not copied, and keep their strides."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from pipeflow.columns.cells import is_plain_tensor
 from pipeflow.columns.nested import Layout, Struct
 from pipeflow.columns.objects import Objects
 from pipeflow.columns.originals import Verbatim
-from pipeflow.columns.rows import fields_of, named_column
+from pipeflow.columns.rows import default_names, fields_of, named_column
 from pipeflow.columns.tensor_objects import TensorObjects
 
 
@@ -18,17 +19,27 @@ def from_collated(batches: Sequence[Any], verbatim: bool = False) -> dict[str, C
 
     Lists of numbers become arrays, as in any cell, unless `verbatim`.
     """
-    fields = fields_of(list(map(_as_row, batches)), None)
+    fields = fields_of(list(map(named_parts, batches)), None)
+    if isinstance(batches[0], list | tuple) and len(fields) == len(batches[0]) and next(iter(fields)) == "column_0":
+        fields = dict(zip(default_names(len(fields)), fields.values(), strict=True))
     if verbatim:
         return {name: _column(cells, Verbatim.of) for name, cells in fields.items()}
     return {name: named_column(name, cells, _nested_column) for name, cells in fields.items()}
 
 
-def _as_row(batch: Any) -> Any:
-    if type(batch) is list and batch:
-        return tuple(batch)
-    whole = _is_packed_sequence(batch) or (isinstance(batch, tuple | Mapping) and not batch)
-    return {"column_0": batch} if whole else batch
+def named_parts(batch: Any) -> dict[str, Any]:
+    if type(batch) is dict and batch:
+        return batch
+    if not isinstance(batch, list | tuple | Mapping) or not batch or _is_packed_sequence(batch):
+        return {"column_0": batch}
+    if isinstance(batch, Mapping):
+        return dict(batch)
+    return dict(zip(getattr(batch, "_fields", None) or _plain_names(len(batch)), batch, strict=True))
+
+
+@functools.cache
+def _plain_names(count: int) -> list[str]:
+    return list(map(str, default_names(count)))
 
 
 def _is_packed_sequence(cell: Any) -> bool:

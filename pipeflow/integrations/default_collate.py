@@ -1,5 +1,6 @@
 """The batches of torch's `default_collate`, made in less time for the common types of cell."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,8 +12,10 @@ from torch.utils.data._utils import collate as torch_collate
 
 from pipeflow.columns import memory
 from pipeflow.columns.arrays import stack_arrays
+from pipeflow.columns.base import NUMERIC
 
-_LARGE = 2**18  # bytes in a batch from which reused memory is worth having
+_SMALL_ROW = 2**14
+_HUGE_BATCH = 2**25  # the C library never reuses a freed block of this size, and fresh pages are slow to fill
 _NUMBERS: dict[type, np.dtype[Any]] = {int: np.dtype(np.int64), float: np.dtype(np.float64)}
 _NUMBERS |= {np.dtype(code).type: np.dtype(code) for code in "?bhilBefd"}
 
@@ -37,26 +40,37 @@ def collate(rows: Sequence[Any]) -> Any:
     if (kind is tuple or kind is list) and len(set(map(len, rows))) == 1:
         return list(map(collate, zip(*rows, strict=True)))
     array = _as_one_array(rows, kind) if len(set(map(type, rows))) == 1 else None
-    return default_collate(rows) if array is None else torch.from_numpy(array)  # type: ignore[arg-type]
+    if array is not None:
+        return torch.from_numpy(array)
+    if kind is np.ndarray and first.dtype.kind in NUMERIC:
+        return _stack_tensors(list(map(torch.as_tensor, rows)))
+    return default_collate(rows)  # type: ignore[arg-type]
 
 
 def _as_one_array(rows: Sequence[Any], kind: type) -> memory.Array | None:
+    """torch makes a tensor of each row first. That pays only for large arrays, which it copies on several threads."""
     if kind in _NUMBERS:
-        return np.array(rows, _NUMBERS[kind]) if kind is not int or -(2**63) <= min(rows) <= max(rows) < 2**63 else None
-    if kind is not np.ndarray or _NUMBERS.get(rows[0].dtype.type) != rows[0].dtype or not rows[0].size:
+        with contextlib.suppress(OverflowError):
+            return np.array(rows, _NUMBERS[kind])
+    if (
+        kind is not np.ndarray
+        or _NUMBERS.get(rows[0].dtype.type) != rows[0].dtype
+        or not 0 < rows[0].nbytes < _SMALL_ROW
+    ):
         return None
     alike = len({(row.shape, row.dtype) for row in rows}) == 1 and rows[0].flags.c_contiguous
     return stack_arrays(rows) if alike else None
 
 
 def _stack_tensors(rows: Sequence[Any]) -> Any:
-    first = rows[0]
-    if first.nbytes * len(rows) < _LARGE or not first.is_cpu or not all(map(functools.partial(_is_like, first), rows)):
-        return torch.stack(rows if isinstance(rows, list | tuple) else list(rows))
+    """In a worker, torch would stack into shared memory, which only its own transport needs."""
+    first, listed = rows[0], list(rows)
+    if first.nbytes * len(rows) < _HUGE_BATCH or not all(_is_like(first, row) for row in rows):
+        return torch.stack(listed)
     block = torch.from_numpy(memory.empty((first.nbytes * len(rows),), np.uint8))
-    return torch.stack(list(rows), out=block.view(first.dtype).view(len(rows), *first.shape))
+    return torch.stack(listed, out=block.view(first.dtype).view(len(rows), *first.shape))
 
 
 def _is_like(first: Any, row: Any) -> bool:
-    plain = type(row) is torch.Tensor and not row.requires_grad and not row.is_quantized
+    plain = type(row) is torch.Tensor and row.is_cpu and not row.requires_grad and not row.is_quantized
     return plain and row.dtype == first.dtype and row.shape == first.shape and row.is_contiguous()

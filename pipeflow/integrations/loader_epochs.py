@@ -26,6 +26,7 @@ class Epochs:
 
     def _next_pass(self) -> Any:
         iterator = self._new_iterator(accelerate.device() if self.under_accelerate else None)
+        iterator._must_know_last = self.under_accelerate
         if self._loaded is not None:
             iterator.load_state_dict(self._loaded)
         if self._epoch is not None and (self._loaded is None or self._epoch != self._loaded["epoch"]):

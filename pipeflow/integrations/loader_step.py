@@ -20,6 +20,7 @@ from pipeflow.randomness.generators import as_text, global_generators, reseed
 from pipeflow.runtime.workers.local import worker
 
 NAME = "from_dataloader"
+ADVICE = "Give the DataLoader more num_workers if cores are free, or move slow work out of its dataset."
 
 
 class LoaderStep(Step):
@@ -69,7 +70,7 @@ class NameParts(Step):
 
 
 def naming(label: str, request: Request) -> list[Step]:
-    return [] if request.only_originals else [NameParts(label, request.originals)]
+    return [] if request.only_originals or request.on_delivery else [NameParts(label, request.originals)]
 
 
 def iterator_defaults(loader: DataLoader[Any]) -> dict[str, Any]:

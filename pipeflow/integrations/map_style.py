@@ -1,6 +1,6 @@
 """The source over a `DataLoader` with a sampler. Each batch is fetched and collated only when it is wanted."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from pipeflow.columns.base import cut
 from pipeflow.columns.chunk import Chunk
 from pipeflow.columns.originals import Originals, OriginalsBuilder
 from pipeflow.errors import blame, blamed_row
-from pipeflow.integrations.loader_step import NAME, LoaderStep, iterator_defaults, naming
+from pipeflow.integrations.loader_step import ADVICE, NAME, LoaderStep, iterator_defaults, naming
 from pipeflow.ops.order.user_sample import CONTAINERS, UserSample
 from pipeflow.ops.rows.nodes import MapNode
 from pipeflow.ops.sources.getitem import Keys, keys_of, plain_tensors
@@ -34,19 +34,17 @@ class LoadBatches(LoaderStep):
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
         if task.seeds_globals:
             self.become_worker(combine(task.seed, task.epoch))
-        load, builder = self._load_batch if self.collates else self._load_one, OriginalsBuilder(task.most_bytes)
-        earlier = task.failure
-        done, batches = task.call_each(load, chunk.collated({}), [_keys_by_element(chunk)], builder=builder)
+        builder, earlier = OriginalsBuilder(task.most_bytes), task.failure
+        done, batches = task.call_each(self.load, chunk.collated({}), [_keys_by_element(chunk)], builder=builder)
         if task.failure is not earlier and task.failure is not None and chunk.bounds is not None:
             row = int(chunk.bounds[len(done)]) + blamed_row(task.failure.error)
             task.failure = task.failure._replace(ids=chunk.ids[row])
         return done.with_originals(Originals.of(batches))
 
-    def _load_one(self, key: Any) -> Any:
-        return self.collate(self.dataset[key])
-
-    def _load_batch(self, keys: Any) -> Any:
+    def load(self, keys: Any) -> Any:
         dataset = self.dataset
+        if not self.collates:
+            return self.collate(dataset[keys])
         if self._gathers and (numbers := np.asarray(keys)).dtype == np.int64 and numbers.ndim == 1:
             index = torch.from_numpy(numbers)
             return [tensor[index].contiguous() for tensor in plain_tensors(dataset)]
@@ -94,15 +92,19 @@ class _LoaderSample(UserSample):
 
 class MapStyleLoader(MapNode):
     step: LoadBatches
+    advice = ADVICE
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         super().__init__("load", _LoaderSample(loader), LoadBatches(loader))
         self.loader, self.iterator_defaults, self.has_originals = loader, iterator_defaults(loader), True
-        self.batch_size = loader.batch_size
+        self.batch_size, self.makes_on_delivery = loader.batch_size, not self.step.worker_count
         self.batched, self.drops_remainder = (
             int(self.step.collates),
             getattr(loader.batch_sampler, "drop_last", 0) is True,
         )
 
     def steps(self, request: Request) -> Sequence[Step]:
-        return [self.step, *naming(self.step.label, request)]
+        return [] if request.on_delivery else [self.step, *naming(self.step.label, request)]
+
+    def on_delivery(self, context: Context) -> tuple[Callable[[Chunk], list[Any]], Callable[[Any], Any]]:
+        return _keys_by_element, self.step.load

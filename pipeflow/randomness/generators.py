@@ -78,25 +78,45 @@ def load_text(generator: Any, text: str) -> None:
 class SideSequence:
     """Inside `with`, these generators go on with a sequence of their own. Outside, they are as the user left them.
 
-    That sequence starts from `seed`, or without one, from their present states.
+    That sequence starts from `seed`, or without one, from their present states. Swapping takes time, so with
+    `drops_unused` it ends for those that nothing drew from the first time.
     """
 
-    def __init__(self, generators: Sequence[Any], seed: int | None = None) -> None:
-        self._generators, self._seed = generators, seed
+    def __init__(self, generators: Sequence[Any], seed: int | None = None, drops_unused: bool = False) -> None:
+        self._generators, self._seed, self._drops_unused = generators, seed, drops_unused
         self._own: list[Any] | None = None
+        self._first: list[Any] = []
 
     def __enter__(self) -> None:
-        self._users = list(map(state_of, self._generators))
+        if not self._generators:
+            return
+        self._users = self._states()
         if self._own is not None:
             self._load(self._own)
         elif self._seed is not None:
             for generator in self._generators:
                 reseed(generator, self._seed)
+            self._first = self._states() if self._drops_unused else []
 
     def __exit__(self, *_: object) -> None:
-        self._own = list(map(state_of, self._generators))
+        if not self._generators:
+            return
+        self._own = self._states()
         self._load(self._users)
+        if self._first:
+            used = [number for number, own in enumerate(self._own) if not _same(own, self._first[number])]
+            self._generators, self._own = [self._generators[n] for n in used], [self._own[n] for n in used]
+            self._first = []
+
+    def _states(self) -> list[Any]:
+        return list(map(state_of, self._generators))
 
     def _load(self, states: list[Any]) -> None:
         for generator, state in zip(self._generators, states, strict=True):
             set_state(generator, state)
+
+
+def _same(state: Any, other: Any) -> bool:
+    if isinstance(state, dict):
+        return all(_same(part, other[name]) for name, part in state.items())
+    return bool((state == other).all() if hasattr(state, "shape") else state == other)

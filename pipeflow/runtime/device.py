@@ -66,8 +66,7 @@ def _pin(leaf: Any) -> Any:
 
 def pinned(buffers: Iterator[OutputBuffer]) -> Iterator[OutputBuffer]:
     """Most tensors are pinned already. This is for those that a function made."""
-    finish = functools.partial(map_leaves, _pin, is_leaf=_pins_itself)
-    return (buffer._replace(finish=finish) for buffer in buffers)
+    return (buffer.then(functools.partial(map_leaves, _pin, is_leaf=_pins_itself)) for buffer in buffers)
 
 
 def moved(buffers: Iterator[OutputBuffer], device: Any) -> Iterator[OutputBuffer]:
@@ -77,7 +76,7 @@ def moved(buffers: Iterator[OutputBuffer], device: Any) -> Iterator[OutputBuffer
     def finish(item: Any) -> Any:
         return _objects_moved(device, _on_tensors(lambda tensor: tensor.to(device), item))
 
-    return (buffer._replace(finish=finish) for buffer in buffers)
+    return (buffer.then(finish) for buffer in buffers)
 
 
 def _copied_ahead(buffers: Iterator[OutputBuffer], device: Any) -> Iterator[OutputBuffer]:

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from pipeflow import progress
 from pipeflow.columns.base import OutputFormat
 from pipeflow.columns.chunk import Chunk, Position
+from pipeflow.columns.collated import named_parts
 from pipeflow.columns.history import CutChunkError, TypeHistory, Types
 from pipeflow.columns.originals import tensors_as_arrays
-from pipeflow.columns.rows import Positional, as_dicts, as_tuples
+from pipeflow.columns.rows import Positional, as_dicts, as_tuples, check_same_names, names_in
 
 _OBJECTS_AT_ONCE = 400  # more live objects than this would only make work for the garbage collector
 
@@ -23,6 +24,10 @@ class OutputBuffer(NamedTuple):
     position: Position
     stride: int
     finish: Callable[[Any], Any] | None = None
+
+    def then(self, later: Callable[[Any], Any]) -> "OutputBuffer":
+        earlier = self.finish
+        return self._replace(finish=later if earlier is None else lambda item: later(earlier(item)))
 
 
 def with_types(chunks: Iterator[Chunk], types: Types) -> Iterator[Chunk]:
@@ -63,6 +68,25 @@ def like_a_loader(chunk: Chunk, form: OutputFormat) -> Iterator[Any]:
     return iter(chunk.columns["column_0"].each(form)) if list(chunk.columns) == ["column_0"] else dicts(chunk, form)
 
 
+def for_each(unpack: Unpack, form: OutputFormat) -> Callable[[Any], Any]:
+    """What `unpack` would give for a single batch of a DataLoader, without the detour through columns."""
+    names: list[str] = []
+
+    def shaped(batch: Any) -> Any:
+        if form is OutputFormat.NUMPY:
+            batch = tensors_as_arrays(batch)
+        if unpack is originals:
+            return batch
+        parts = named_parts(batch)
+        if list(parts) != names:
+            names[:] = names or map(str, names_in(parts))
+            check_same_names(parts, names)
+            parts = {name: parts[name] for name in names}
+        return parts if unpack is dicts else tuple(parts.values())
+
+    return shaped
+
+
 def in_buffers(chunks: Iterator[Chunk], unpack: Unpack, form: OutputFormat) -> Iterator[OutputBuffer]:
     for chunk in chunks:
         objects = sum(column.objects_each() for column in chunk.columns.values())
@@ -73,10 +97,10 @@ def in_buffers(chunks: Iterator[Chunk], unpack: Unpack, form: OutputFormat) -> I
 
 def with_bar(buffers: Iterator[OutputBuffer], epoch: int, total: int | None) -> Iterator[OutputBuffer]:
     with progress.bar(desc=f"epoch {epoch}", total=total) as bar:
+
+        def count(item: Any) -> Any:
+            bar.update()
+            return item
+
         for buffer in buffers:
-
-            def count(item: Any, finish: Callable[[Any], Any] | None = buffer.finish) -> Any:
-                bar.update()
-                return finish(item) if finish else item
-
-            yield buffer._replace(finish=count)
+            yield buffer.then(count)

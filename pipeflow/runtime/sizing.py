@@ -31,7 +31,7 @@ def bytes_read_per_row(steps: Steps, chunk: Chunk) -> float:
 
 def _holds_tensors(column: Column) -> bool:
     """Thousands of them alive at once would keep the garbage collector busy."""
-    return any(map(_holds_tensors, column.children)) if isinstance(column, Struct) else isinstance(column, Tensors)
+    return any(map(_holds_tensors, column.children)) if isinstance(column, Struct) else type(column) is Tensors
 
 
 class Sizer:

@@ -21,6 +21,7 @@ class Clock:
 
     def __init__(self) -> None:
         self.waiting = self.consuming = 0.0
+        self.waited_unseen = 0.0  # for batches that were made on delivery, which `consuming` includes
         self._entered: float | None = None
         self._left: float | None = None
 
@@ -116,14 +117,15 @@ def summarise(plan: Plan, meter: Meter, clock: Clock) -> Stats:
             stages=placements[node].stages,
             runs_on=placements[node].runs_on,
         )
-    slowest, consumed = _slowest(steps), clock.consumed()
-    if not clock.waiting:
+    slowest = _slowest(steps)
+    waiting, consumed = clock.waiting + clock.waited_unseen, max(0.0, clock.consumed() - clock.waited_unseen)
+    if not waiting:
         bottleneck, advice = "none yet", "Run some batches first."
-    elif clock.waiting < _KEEPING_UP * (clock.waiting + consumed):
+    elif waiting < _KEEPING_UP * (waiting + consumed):
         bottleneck, advice = CONSUMER, _advice_for_consumer(list(steps.values()))
     else:
         bottleneck, advice = steps[slowest].name, _advice_for(slowest, steps[slowest], graph.root)
-    return Stats(tuple(steps.values()), clock.waiting, consumed, bottleneck, advice)
+    return Stats(tuple(steps.values()), waiting, consumed, bottleneck, advice)
 
 
 def _slowest(steps: dict[Node, StepStats]) -> Node:
@@ -151,6 +153,8 @@ def _advice_for_function(node: Node, place: Place | Workers) -> str:
 
 
 def _advice_for(node: Node, stats: StepStats, root: Node) -> str:
+    if node.advice:
+        return node.advice
     if node.step is not None and node.step.calls_user:
         return _advice_for_function(node, node.step.place)
     if node.name == "GeneratorDataset":

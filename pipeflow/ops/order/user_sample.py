@@ -1,5 +1,6 @@
 """Rows of an indexed source, as a user's own sampler or batch sampler chooses them."""
 
+import contextlib
 import itertools
 import operator
 import re
@@ -72,11 +73,12 @@ class UserSample(Node):
             generators.load_text(generator, state)
         latest, rows = self.Checkpoint(0, 0, list(map(generators.as_text, held))), 0
         for block in self._blocks(context, access.size, held):
-            drawn, before = latest.drawn, latest.checksum
-            latest = latest._replace(drawn=drawn + len(block), checksum=_checksum(block, before))
+            (drawn, before, _), keys = latest, self._keys_in(block)
+            latest = latest._replace(drawn=drawn + len(block), checksum=_checksum(keys, before))
             if drawn < checkpoint.drawn <= latest.drawn:
-                self._check_replay(_checksum(block[: checkpoint.drawn - drawn], before) == checkpoint.checksum)
-            chunk = self._chunk(block, access, context.salt, rows)
+                saved_part = self._keys_in(block[: checkpoint.drawn - drawn])
+                self._check_replay(_checksum(saved_part, before) == checkpoint.checksum)
+            chunk = self._chunk(block, keys, access, context.salt, rows)
             yield chunk.positioned(latest if latest.drawn >= checkpoint.drawn else checkpoint, drawn)
             rows += chunk.rows
         self._check_replay(latest.drawn >= checkpoint.drawn)
@@ -90,10 +92,10 @@ class UserSample(Node):
 
     def _blocks(self, context: Context, size: int, held: Sequence[Any]) -> Iterator[list[Any]]:
         """Lists of the sampler's items. The global generators follow the seed and epoch while it runs."""
-        seeded = generators.global_generators() if context.request.graph.rules.seeds_samplers else []
+        seeded = _globals_used_by(self.sampler) if context.request.graph.rules.seeds_samplers else []
         own_draws = SideSequence(seeded, context.seed(context.salt))
         only_looking = SideSequence(() if context.purpose is Purpose.PASS else held)
-        items, count = self._items(context, size), 4 if self.batches else 64
+        items, count = self._items(context, size), 8 if self.batches else 64
         while True:
             block: list[Any] = []
             try:
@@ -127,13 +129,21 @@ class UserSample(Node):
         self._set_epoch(context.epoch)
         return iter(self.sampler)
 
-    def _chunk(self, block: list[Any], access: RandomAccess, salt: int, earlier_rows: int) -> Chunk:
+    def _keys_in(self, block: list[Any]) -> list[Any] | Array:
+        """An array, if they are plain row numbers."""
         keys = list(itertools.chain.from_iterable(block)) if self.batches else block
+        if operator.countOf(map(type, keys), int) == len(keys):
+            with contextlib.suppress(OverflowError):
+                numbers = np.fromiter(keys, np.int64, len(keys))
+                return numbers if numbers.min() >= 0 else keys
+        return keys
+
+    def _chunk(self, block: list[Any], keys: Any, access: RandomAccess, salt: int, earlier_rows: int) -> Chunk:
         occurrences = np.arange(earlier_rows, earlier_rows + len(keys))
         if not self.input.takes_keys:
             chunk = access.at(row_numbers(keys, access.size, self.what), salt)
-        elif set(map(type, keys)) == {int} and min(keys) >= 0 and max(keys) < 2**63:
-            chunk = access.at(np.array(keys), salt)
+        elif isinstance(keys, np.ndarray):
+            chunk = access.at(keys, salt)
         else:
             chunk = access.at(_numbers_for(keys, occurrences), salt).holding({KEYS: Originals.of(keys)})
         chunk = with_new_draws(chunk, occurrences)
@@ -142,13 +152,25 @@ class UserSample(Node):
         return chunk.grouped(np.array(list(map(len, block))), np.array(list(map(_container_of, block))))
 
 
+def _inside_batches(sampler: Any) -> Any:
+    """What torch's own `BatchSampler` draws from."""
+    is_torchs = type(sampler).__module__.startswith("torch.utils.") and hasattr(sampler, "sampler")
+    return _inside_batches(sampler.sampler) if is_torchs else sampler
+
+
 def _keeps_its_order(sampler: Any) -> bool:
-    inner = sampler.sampler if name_of(sampler) == "BatchSampler" and hasattr(sampler, "sampler") else sampler
+    inner = _inside_batches(sampler)
     return isinstance(inner, list | tuple | range) or name_of(inner) == "SequentialSampler"
 
 
+def _globals_used_by(sampler: Any) -> list[Any]:
+    """torch's samplers use only torch's, and swapping the other two would take longer than a short epoch does."""
+    all_of_them = generators.global_generators()
+    return all_of_them[2:] if type(_inside_batches(sampler)).__module__.startswith("torch.utils.") else all_of_them
+
+
 def _copy_of_batch(batch: Any) -> Any:
-    copy = snapshot(batch) if _container_of(batch) else list(batch)
+    copy = snapshot(batch) if type(batch) is not list and _container_of(batch) else list(batch)
     if not len(copy):
         raise ValueError("batch_sampler gave an empty batch")
     return copy
@@ -173,8 +195,10 @@ def _numbers_for(keys: list[Any], occurrences: Array) -> Array:
     return numbers
 
 
-def _checksum(items: list[Any], before: int) -> int:
+def _checksum(items: list[Any] | Array, before: int) -> int:
     """The same in every process: addresses are left out, and arrays are written in full."""
+    if isinstance(items, np.ndarray):
+        return zlib.crc32(items.data, before)
     first = items[0][0] if type(items[0]) is list and items[0] else items[0]
     text = repr(items if type(first) in (int, str) else map_leaves(_comparable, items))
     return zlib.crc32((re.sub(r" at 0x\w+", "", text) if "0x" in text else text).encode(errors="replace"), before)

@@ -1,7 +1,7 @@
 """Nodes: the steps of a chain as the user wrote them. None changes once it is built."""
 
 import typing
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,8 @@ class Node:
     transparent = False  # it changes neither rows nor random draws, and may come and go between saving and resuming
     joins = False  # its chunks hold the rows of its inputs as `Branches`
     keeps_rows = False  # each element out is an element in, unchanged
+    makes_on_delivery = False  # it defines `on_delivery`
+    advice: str | None = None  # for `stats()`, if it is the bottleneck
     takes_keys = False  # a source that can fetch a row by any key of a sampler's, and not only by number
     iterator_defaults: Mapping[str, Any] = {}  # a seed, timeout or pinning, for an iterator that was given none
     groups = False  # its elements are groups of the elements of its input
@@ -105,6 +107,10 @@ class Node:
         checkpoint = self.Checkpoint() if position.checkpoint is None else position.checkpoint
         chunks = self.stream(context, restored(self.Checkpoint, checkpoint))
         return drop(chunks, position.offset) if position.offset else chunks
+
+    def on_delivery(self, context: Context) -> tuple[Callable[[Chunk], list[Any]], Callable[[Any], Any]]:
+        """A function from a chunk to an item for each element, and one from an item to its batch."""
+        raise NotImplementedError
 
     # Resolving
 

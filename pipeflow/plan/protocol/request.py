@@ -21,6 +21,7 @@ class Request(NamedTuple):
     rearranged: bool = False  # some are dropped, reordered or split, so batches should be collated only afterwards
     numbers_only: bool = False  # a buffer holds very many, so no values should be read before it
     background: bool = False  # the thread of a `prefetch` asks, and not the calling thread
+    on_delivery: bool = False  # the source gives only keys or numbers, and the iterator makes each batch from those
     originals: bool = False  # the objects that Python sources returned are wanted, in `Chunk.originals`
     checks: tuple[Callable[["Node"], None], ...] = ()  # each raises for a dataset inside `flat_map` that it cannot take
 

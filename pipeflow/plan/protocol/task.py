@@ -39,6 +39,10 @@ class StoppedError(BaseException):
     """The pass was closed."""
 
 
+class NoMoreBatchesError(Exception):
+    """A source that makes its batches on delivery has ended."""
+
+
 class CancelToken:
     """Tells running work that its pass was closed. Reading it costs less than an Event."""
 
