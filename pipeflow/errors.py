@@ -20,7 +20,8 @@ class PipeflowWarning(UserWarning):
 
 def blame(error: Exception, row: int) -> Exception:
     """Marks which row of the batch is at fault, for the note that the error gains."""
-    vars(error)["_row_in_batch"] = row
+    if row:
+        vars(error)["_row_in_batch"] = row
     return error
 
 

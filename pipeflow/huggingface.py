@@ -146,8 +146,10 @@ class _WithLists:
 
 
 def _as_python(cell: Any) -> Any:
-    is_ids = isinstance(cell, np.ndarray) and cell.ndim == 1 and cell.dtype.kind in "iu"
-    return cell.tolist() if is_ids or isinstance(cell, np.generic) else cell
+    if not isinstance(cell, np.ndarray):
+        return cell.item() if isinstance(cell, np.generic) else cell
+    was_list = cell.dtype == np.float64 or cell.dtype.kind == "T" or (cell.ndim == 1 and cell.dtype.kind in "biu")
+    return cell.tolist() if was_list else cell
 
 
 def _takes_any_keyword(function: Callable[..., Any]) -> bool:

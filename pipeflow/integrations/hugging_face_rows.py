@@ -125,9 +125,10 @@ def _decoded(dataset: Any, name: str, rows: Array) -> Column:
 
 
 def _converted(column: Column, kind: str, rows: Array) -> Column:
-    """The formats "torch" and "numpy" give integers as int64 and floats as float32."""
+    """The formats "torch" and "numpy" give integers as int64 and floats as float32, but "numpy" only in lists."""
     taken = column.take(rows)
-    if (dtype := dtype_of(taken)) is None:
+    scalars = isinstance(taken, Dense) and taken.array.ndim == 1
+    if (dtype := dtype_of(taken)) is None or (scalars and kind == "numpy"):
         return taken
     wanted = {"i": np.int64, "f": np.float32}.get(dtype.kind, dtype)
     if isinstance(taken, Arrays):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeflow.columns.cells import is_tensor, snapshot
-from pipeflow.columns.chunk import Chunk
+from pipeflow.columns.chunk import Chunk, Position
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import map_leaves
 from pipeflow.columns.originals import Originals
@@ -20,7 +20,7 @@ from pipeflow.ops.rows.nodes import name_of
 from pipeflow.ops.sources import conventions
 from pipeflow.ops.sources.conventions import SAMPLER_LINKS
 from pipeflow.plan.protocol.context import Context, Purpose, RandomAccess
-from pipeflow.plan.protocol.node import Node
+from pipeflow.plan.protocol.node import Node, restored
 from pipeflow.plan.protocol.request import Request
 from pipeflow.plan.protocol.step import NO_COLUMNS
 from pipeflow.randomness import generators
@@ -67,7 +67,9 @@ class UserSample(Node):
     def generators(self) -> Sequence[Any]:
         return conventions.held_generators(self.sampler)
 
-    def stream(self, context: Context, checkpoint: Checkpoint) -> Iterator[Chunk]:
+    def open(self, context: Context, position: Position) -> Iterator[Chunk]:
+        """The offset counts from the sampler's start. Nothing is given until the replay has passed its check."""
+        checkpoint = restored(self.Checkpoint, position.checkpoint or ())
         access, held = context.input().access(), self.generators()
         for generator, state in zip(held, checkpoint.generators, strict=False):
             generators.load_text(generator, state)
@@ -78,9 +80,10 @@ class UserSample(Node):
             if drawn < checkpoint.drawn <= latest.drawn:
                 saved_part = self._keys_in(block[: checkpoint.drawn - drawn])
                 self._check_replay(_checksum(saved_part, before) == checkpoint.checksum)
-            chunk = self._chunk(block, keys, access, context.salt, rows)
-            yield chunk.positioned(latest if latest.drawn >= checkpoint.drawn else checkpoint, drawn)
-            rows += chunk.rows
+            if latest.drawn >= max(checkpoint.drawn, position.offset + 1):
+                chunk = self._chunk(block, keys, access, context.salt, rows).positioned(latest, drawn)
+                yield chunk.slice(max(0, position.offset - drawn), len(chunk))
+            rows += len(keys)
         self._check_replay(latest.drawn >= checkpoint.drawn)
 
     def _check_replay(self, same: bool) -> None:

@@ -15,7 +15,7 @@ from pipeflow.columns.history import CutChunkError, TypeHistory
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nulls import NullColumn
 from pipeflow.columns.originals import OriginalsBuilder
-from pipeflow.errors import blamed_row
+from pipeflow.errors import blame, blamed_row
 from pipeflow.randomness.current import Calls, seed_global_generators
 
 Work = Callable[[Chunk, int], Chunk]
@@ -30,7 +30,7 @@ class Failure(NamedTuple):
     @classmethod
     def of(cls, error: BaseException, label: str, ids: Array, node_id: int) -> "Failure":
         if isinstance(error, StopIteration):  # it would end the epoch, unnoticed
-            cause, error = error, RuntimeError("a function raised StopIteration")
+            cause, error = error, blame(RuntimeError("a function raised StopIteration"), blamed_row(error))
             error.__cause__ = cause
         return cls(error, label, ids, node_id)
 
