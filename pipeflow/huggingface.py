@@ -11,7 +11,10 @@ import numpy as np
 
 from pipeflow.api.dataset import Dataset
 from pipeflow.extras import require
+from pipeflow.integrations import accelerate
 from pipeflow.integrations.dataloader import Loader
+from pipeflow.plan.protocol.graph import Graph
+from pipeflow.plan.protocol.node import Node
 
 __all__ = ["Trainer"]
 
@@ -47,9 +50,10 @@ class Trainer(_Base):  # type: ignore[misc]
         self._train_loader, self._state_is_loaded, data = None, False, self.train_dataset
         if not isinstance(data, Dataset):
             return super().get_train_dataloader()
-        node = data._node
-        data = data.shuffle() if node.indexed and not (node.batched or node.shuffled) else data
-        self._train_loader = loader = self._loader_of(data, self._train_batch_size, self.args.dataloader_drop_last)
+        data = self._in_batches(self._in_training_order(data), self._train_batch_size)
+        if data.get_batch_size() == 1 and not data._node.sharded:  # such batches cannot be split among the last ranks
+            data = data.shard(uneven="drop")
+        self._train_loader = loader = self.accelerator.prepare(self._loader_of(data))
         if self._checkpoint is not None and self._state_file(self._checkpoint, 0).exists():
             self._load_state(loader, self._checkpoint)
         return loader
@@ -67,29 +71,52 @@ class Trainer(_Base):  # type: ignore[misc]
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         if not isinstance(test_dataset, Dataset):
             return super().get_test_dataloader(test_dataset)
-        loader = self._loader_of(test_dataset, self.args.eval_batch_size, self.args.dataloader_drop_last)
+        data = self._in_batches(test_dataset, self.args.eval_batch_size)
+        if not data._node.sharded:  # `evaluation_loop` keeps the ranks in step
+            data = data.shard(uneven="spread" if self._can_spread(data) else "keep")
+        loader = self._loader_of(data)
         loader.set_epoch(0)
         return loader
 
-    def _loader_of(self, data: Dataset, batch_size: int, drop_last: bool) -> Loader:
-        if not data._node.batched:
-            collate = _WithLists(self._get_collator_with_removed_columns(self.data_collator))
-            workers = self.args.dataloader_num_workers or None
-            data = data.batch(batch_size, drop_last, workers, python_multiprocessing=True, collate_fn=collate)
-        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
-        loader: Loader = self.accelerator.prepare(data.as_dataloader(seed=seed))
-        return loader
+    def _can_spread(self, batches: Dataset) -> bool:
+        """Splitting the last batches needs no filler, whose tokens would count in the loss."""
+        node, rows = batches._node, 0
+        with contextlib.suppress(TypeError):
+            rows = len(batches.as_dataloader().dataset)
+        return batches.get_batch_size() > 1 and rows >= 2 * self.args.world_size and not node.split_by_rank
 
-    def _prepare_inputs(self, inputs: Any) -> Any:
-        """Leaves out the columns of a batch that the model would refuse."""
-        if self.args.remove_unused_columns and type(inputs) is dict and not _takes_any_keyword(self.model.forward):
-            self._set_signature_columns_if_needed()
-            inputs = {name: value for name, value in inputs.items() if name in self._signature_columns}
-        return super()._prepare_inputs(inputs)
+    def _in_training_order(self, data: Dataset) -> Dataset:
+        strategy, node = getattr(self.args, "train_sampling_strategy", "random"), data._node
+        if strategy not in ("random", "sequential"):
+            raise ValueError(f"train_sampling_strategy={strategy!r} needs a sampler; use bucket_by_length in the chain")
+        return data.shuffle() if strategy == "random" and node.indexed and not (node.batched or node.shuffled) else data
+
+    def _in_batches(self, data: Dataset, size: int) -> Dataset:
+        if data._node.batched:
+            return data if _has_users_collator(data._node) else self._for_the_model(data)
+        collate = _WithLists(self._get_collator_with_removed_columns(self.data_collator))
+        size //= self.accelerator.num_processes if self.accelerator.split_batches else 1
+        workers, drop_last = self.args.dataloader_num_workers or None, self.args.dataloader_drop_last
+        return data.batch(size, drop_last, workers, python_multiprocessing=True, collate_fn=collate)
+
+    def _for_the_model(self, batches: Dataset) -> Dataset:
+        """Does to the columns what the usual collators and `remove_unused_columns` would."""
+        if "label" in (names := batches.get_col_names()) and "labels" not in names and "label" not in self.label_names:
+            batches, names = batches.rename("label", "labels"), [{"label": "labels"}.get(name, name) for name in names]
+        if not self.args.remove_unused_columns or _takes_any_keyword(self.model.forward):
+            return batches
+        self._set_signature_columns_if_needed()
+        used = [name for name in names if name in self._signature_columns]
+        return batches.project(used) if 0 < len(used) < len(names) else batches
+
+    def _loader_of(self, batches: Dataset) -> Loader:
+        return batches.as_dataloader(seed=self.args.seed if self.args.data_seed is None else self.args.data_seed)
 
     def evaluation_loop(self, dataloader: Any, *arguments: Any, **keywords: Any) -> Any:
-        with self._losses_weighed_by_rows() if isinstance(dataloader, Loader) else contextlib.nullcontext():
+        if not isinstance(dataloader, Loader):
             return super().evaluation_loop(dataloader, *arguments, **keywords)
+        with self._losses_weighed_by_rows():
+            return super().evaluation_loop(_InEqualSteps(dataloader, self.accelerator), *arguments, **keywords)
 
     @contextlib.contextmanager
     def _losses_weighed_by_rows(self) -> Iterator[None]:
@@ -98,8 +125,11 @@ class Trainer(_Base):  # type: ignore[misc]
 
         def with_a_loss_for_each_row(model: Any, inputs: Any, *arguments: Any, **keywords: Any) -> Any:
             rows = _transformers.trainer_pt_utils.find_batch_size(inputs) or 1
+            by_all_tokens = self._divides_by_the_tokens_of_all_ranks(inputs)
             loss, *others = step(model, inputs, *arguments, **keywords)
-            return None if loss is None else loss.repeat(rows), *others
+            if loss is not None:
+                loss = (self.accelerator.reduce(loss, "mean") if by_all_tokens else loss).repeat(rows)
+            return loss, *others
 
         self.prediction_step, self.args.per_device_eval_batch_size = with_a_loss_for_each_row, 1
         try:
@@ -107,6 +137,12 @@ class Trainer(_Base):  # type: ignore[misc]
         finally:
             del self.prediction_step
             self.args.per_device_eval_batch_size = size
+
+    def _divides_by_the_tokens_of_all_ranks(self, inputs: Any) -> bool:
+        """Then one rank's loss means nothing alone, and the ranks' mean is that of the step."""
+        if self.args.world_size == 1 or not self.args.average_tokens_across_devices:
+            return False
+        return self._get_num_items_in_batch([self._prepare_input(inputs)], self.args.device) is not None
 
     @staticmethod
     def _state_file(checkpoint: Path, rank: int) -> Path:
@@ -132,6 +168,17 @@ class Trainer(_Base):  # type: ignore[misc]
         epochs.first_epoch, self._state_is_loaded = saved["state"]["epoch"] if length is None else 0, True
 
 
+class _InEqualSteps:
+    def __init__(self, loader: Loader, accelerator: Any) -> None:
+        self._loader, self._accelerator, self.dataset = loader, accelerator, loader.dataset
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        return accelerate.in_equal_steps(self._loader, self._accelerator)
+
+
 class _WithLists:
     """Gives a collator Python's numbers and lists, as a Hugging Face dataset would, and leaves other arrays alone."""
 
@@ -150,6 +197,12 @@ def _as_python(cell: Any) -> Any:
         return cell.item() if isinstance(cell, np.generic) else cell
     was_list = cell.dtype == np.float64 or cell.dtype.kind == "T" or (cell.ndim == 1 and cell.dtype.kind in "biu")
     return cell.tolist() if was_list else cell
+
+
+def _has_users_collator(node: Node) -> bool:
+    """What it returns is meant for the model, or for a `compute_loss` of the user's."""
+    steps = [own.step for own in Graph(node).nodes if own.step is not None]
+    return node.has_originals or any(step.collates and step.calls_user for step in steps)
 
 
 def _takes_any_keyword(function: Callable[..., Any]) -> bool:

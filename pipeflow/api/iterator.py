@@ -58,6 +58,7 @@ class DatasetIterator(Generic[T]):
         self._meter, self._clock, self._busy = Meter(), Clock(), threading.Lock()
         self._epoch: int | None = None  # the one under way, or chosen to be next
         self._claimed, self._position, self._process = False, START, os.getpid()
+        self._given_epoch: int | None = None
         self._must_know_last = False  # `_is_last` will be called
         self._buffers: Iterator[OutputBuffer] | None = None
         self._stop: Callable[[], Any] = lambda: None
@@ -126,6 +127,7 @@ class DatasetIterator(Generic[T]):
         plan, self._process = self._passes.plan(self._request(source is not None)), os.getpid()
         run = Run(plan, self._own_seed(), self._epoch, pin=bool(options.pin_memory), meter=self._meter)
         run.timeout, run.worker_init_fn, run.executor = options.timeout, options.worker_init_fn, options.executor
+        run.epoch_is_given = self._epoch == self._given_epoch
         self._stop, context = weakref.finalize(self, run.close), context_of(run)
         if self._for_trainer:
             check_equal_steps(run)
@@ -190,7 +192,8 @@ class DatasetIterator(Generic[T]):
         >>> bool((next(rows)["index"] == first).all())
         True
         """
-        self._go_to(checks.integer("epoch", epoch, 0), START, self._usual_graph)
+        self._given_epoch = checks.integer("epoch", epoch, 0)
+        self._go_to(self._given_epoch, START, self._usual_graph)
 
     def state_dict(self) -> dict[str, Any]:
         """A small JSON object that marks the last batch delivered.

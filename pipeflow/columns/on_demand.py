@@ -1,6 +1,7 @@
 """A source's column whose rows are read or converted only when they are taken."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -39,7 +40,7 @@ def is_stored_array(value: Any) -> bool:
 
 
 def from_stored_array(array: Any) -> Column:
-    return OnDemand(array.shape[0], int(array.nbytes), functools.partial(_read_rows, array))
+    return OnDemand(array.shape[0], math.prod(array.shape) * array.dtype.itemsize, functools.partial(_read_rows, array))
 
 
 def _read_rows(array: Any, rows: Array) -> Column:

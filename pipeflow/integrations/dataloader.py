@@ -4,13 +4,14 @@ Trainers take a loader apart and build another from its `dataset`, `batch_sample
 work together: the batch sampler gives finished batches, which the other two pass on.
 """
 
-import sys
+import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from torch.utils.data import DataLoader, Dataset, SequentialSampler
+from torch.utils.data import BatchSampler, DataLoader, Dataset, IterableDataset, SequentialSampler
 
-from pipeflow.integrations.loader_epochs import Epochs
+from pipeflow.integrations import accelerate
+from pipeflow.integrations.loader_epochs import Adopter, Epochs
 from pipeflow.ops.ranks import data_parallel
 
 
@@ -28,12 +29,24 @@ class _Finished(NamedTuple):
 
 
 class _StandIn:
-    """Attributes that it lacks are those of the same part of the user's original loader, if there is one."""
+    """It passes for the same part of the user's original loader, if there is one, and shares its attributes."""
 
     _original: Any = None
+    _never_passes_for: tuple[type, ...] = (IterableDataset, BatchSampler)  # trainers would then bypass the others
 
     def __init__(self, original: Any, **own: Any) -> None:
         vars(self).update(own, _original=original)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        keeps_own = self._original is None or isinstance(self._original, (*self._never_passes_for, types.FunctionType))
+        return type(self) if keeps_own else type(self._original)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object.__new__, (type(self),), vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
 
     def __getattr__(self, name: str) -> Any:
         if self._original is None or name.startswith("__"):
@@ -76,13 +89,11 @@ class _Collate(_StandIn):
 
 class _Sampler(_StandIn):
     _rows: _Rows
-    _marks_lightning: bool
+    _is_inner: bool
 
     def set_epoch(self, epoch: int) -> None:
-        """Lightning alone calls this on both `sampler` and `batch_sampler.sampler`, in that order."""
         epochs = self._rows._epochs
-        epochs.under_lightning |= self._marks_lightning and epochs._epoch == epoch
-        epochs.set_epoch(epoch)
+        epochs.set_epoch_again(epoch) if self._is_inner else epochs.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[Any]:
         yield from self._required()
@@ -96,10 +107,13 @@ class _Sampler(_StandIn):
             return 0
 
 
-class _Batches:
-    def __init__(self, sampler: Any, batch_size: int | None, drop_last: bool) -> None:
-        """Lightning builds another from these arguments, with the sampler that it would have the loader use."""
-        self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
+class _Batches(_StandIn):
+    _never_passes_for = (object,)
+
+    def __init__(self, sampler: Any, batch_size: int | None, drop_last: bool, original: Any = None) -> None:
+        """Lightning builds another from the first three, with the sampler that it would have the loader use."""
+        own = {"batch_size": batch_size, "drop_last": drop_last}
+        super().__init__(original, sampler=sampler, **{name: own[name] for name in own if not hasattr(original, name)})
 
     def __iter__(self) -> Iterator[list[_Finished]]:
         return ([_Finished(batch)] for batch in self.sampler._rows._epochs.pass_to_skip_in())
@@ -134,10 +148,11 @@ class Loader(DataLoader[Any]):
             dataset = _Rows(dataset._original, _epochs=dataset._epochs, _facts=facts, _fixed_epoch=0)
         elif not isinstance(wanted, _Sampler | None):
             data_parallel.declare(wanted.num_replicas, wanted.rank)
+            dataset._epochs.adopter = Adopter.LIGHTNING
         super().__init__(dataset, batch_size=None, collate_fn=_Collate(getattr(facts.original, "collate_fn", None)))
         original = getattr(facts.original, "sampler", None)
-        sampler, inner = (_Sampler(original, _rows=dataset, _marks_lightning=marks) for marks in (False, True))
-        batches = _Batches(inner, facts.batch_size, facts.drop_last)
+        sampler, inner = (_Sampler(original, _rows=dataset, _is_inner=is_inner) for is_inner in (False, True))
+        batches = _Batches(inner, facts.batch_size, facts.drop_last, getattr(facts.original, "batch_sampler", None))
         # DataLoader refuses plain assignments to these.
         vars(self).update(
             sampler=sampler, batch_sampler=batches, batch_size=facts.batch_size, drop_last=facts.drop_last
@@ -151,8 +166,8 @@ class Loader(DataLoader[Any]):
     @property
     def _is_accelerate_prepared(self) -> bool:
         """`Accelerator.prepare` asks this, and would otherwise rebuild the loader and shard it again."""
-        state = sys.modules.get("accelerate.state")
-        self.dataset._epochs.under_accelerate = state is not None and state.is_initialized()
+        if accelerate.is_in_use():
+            self.dataset._epochs.adopter = Adopter.ACCELERATE
         return True
 
     @_is_accelerate_prepared.setter
@@ -164,6 +179,11 @@ class Loader(DataLoader[Any]):
 
     def __len__(self) -> int:
         return len(self.dataset._epochs)
+
+    @property
+    def total_batch_size(self) -> int | None:
+        """Over all ranks, as on a loader that Accelerate has built."""
+        return self.batch_size and self.batch_size * data_parallel.size_and_rank()[0]
 
     def set_epoch(self, epoch: int) -> None:
         """The epoch of the next pass."""

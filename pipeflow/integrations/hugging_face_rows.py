@@ -55,7 +55,7 @@ def source_of(dataset: Any, workers: Workers | None) -> Node:
         tuple(shown),
         len(dataset),
     )
-    node.stored_names = names
+    node.stored_names, node.users_objects = names, (dataset,)
     return node
 
 

@@ -121,7 +121,8 @@ class IterableLoader(Node):
             False,
             loader.drop_last,
         )
-        self.split_by_rank = conventions.is_split_by_rank(loader.dataset, conventions.DATASET_LINKS)
+        self.split_by_rank = conventions.is_split_by_rank(loader.dataset, conventions.ALL_LINKS)
+        self.users_objects = (loader.dataset,)
 
     @property
     def title(self) -> str:
@@ -177,7 +178,7 @@ class IterableLoader(Node):
         """A source that splits itself by rank gets other draws on each. Any other must draw alike on all of them."""
         seed = context.seed(context.salt, self)
         if self.pull.worker_count:
-            self._source.set_epoch(context.epoch)
+            self._source.set_epoch(context)
             return self.pull, combine(seed, data_parallel.size_and_rank()[1]) if self.split_by_rank else seed
         draws = SideSequence([] if self.split_by_rank else global_generators(), seed, drops_unused=True)
         return self.pull.in_this_process(functools.partial(self._source.start, context), draws), seed

@@ -17,6 +17,7 @@ from pipeflow.plan.protocol.request import Request
 from pipeflow.plan.protocol.step import Step
 from pipeflow.plan.protocol.task import Task
 from pipeflow.randomness.generators import as_text, global_generators, reseed
+from pipeflow.runtime.inheritance import snapshot
 from pipeflow.runtime.workers.local import worker
 
 NAME = "from_dataloader"
@@ -50,6 +51,7 @@ class LoaderStep(Step):
         if self._worker_init_fn is not None:
             self._worker_init_fn(worker.id)
             self._worker_init_fn = None
+            snapshot.find_generators_again(self)  # MONAI's, for one, replaces those of every transform
 
 
 class NameParts(Step):

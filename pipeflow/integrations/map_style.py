@@ -28,7 +28,7 @@ class LoadBatches(LoaderStep):
     def __init__(self, loader: DataLoader[Any]) -> None:
         super().__init__(loader, loader.num_workers if _runs_users_code(loader) else 0)
         self.collates = loader.batch_sampler is not None
-        self.sent_for_each_pass = self._worker_init_fn is not None and not loader.persistent_workers
+        self.sent_for_each_pass = not loader.persistent_workers
         self._gathers = self.collates and self._guard is None and bool(plain_tensors(self.dataset))
 
     def apply(self, chunk: Chunk, task: Task) -> Chunk:

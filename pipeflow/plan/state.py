@@ -60,7 +60,9 @@ def steps_of(graph: Graph) -> list[str]:
 def describe_pass(graph: Graph, seed: int, epoch: int, from_start: bool) -> str:
     held = list(map(generators.as_text, _generators_in(graph))) if from_start else []
     samplers = f", sampler's generator {_digest(held)}" if held else ""
-    return f"seed {seed}, epoch {epoch}{samplers} and steps {_digest(steps_of(graph))}"
+    marks = [shard.content for shard in shards_in(graph) if shard.content]
+    data = f", data {_digest(marks)}" if marks else ""
+    return f"seed {seed}, epoch {epoch}{samplers}{data} and steps {_digest(steps_of(graph))}"
 
 
 def _bound_ranks(graph: Graph) -> list[list[int]]:

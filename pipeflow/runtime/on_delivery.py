@@ -24,7 +24,8 @@ def source_in(graph: Graph, must_know_last: bool) -> Node | None:
     """The node that makes its batches on delivery, if the chain is only that and a `shard`."""
     node = graph.root
     if isinstance(node, Shard):
-        must_know_last, node = must_know_last or node.size_and_rank()[0] > 1 or node.needs_agreement(graph), node.input
+        counts = node.size_and_rank()[0] > 1 or node.needs_agreement(graph) or node.checks_steps(graph)
+        must_know_last, node = must_know_last or counts, node.input
     return node if node.makes_on_delivery and (node.inputs or not must_know_last) else None
 
 

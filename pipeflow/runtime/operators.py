@@ -43,6 +43,7 @@ class _OperatorContext(Context):
         self._run, self._operator, self.salt, self.as_rank = run, run.plan.operators[number], salt, as_rank
         self._node, self.node_id, self.request = self._operator[:3]
         self.columns, self.epoch, self.purpose = self._operator.columns, run.epoch, run.purpose
+        self.epoch_is_given = run.epoch_is_given
         self._needs_new_stack = depth >= _LEVELS_PER_STACK
         self._depth = (0 if self._needs_new_stack else depth) + 1 + len(self._operator.stages) % _LEVELS_PER_STACK
 

@@ -28,6 +28,7 @@ class Run:
     frozen: str | None = None  # why random draws are refused
     pin: bool = False
     shown_node: int | None = None
+    epoch_is_given: bool = False
     timeout: float | None = None
     worker_init_fn: Callable[[int], Any] | None = None
     executor: Any = None

@@ -3,6 +3,7 @@
 import collections
 import itertools
 import os
+import pickle
 import random
 import sys
 import time
@@ -289,15 +290,57 @@ def test_the_users_own_set_epoch_wins():
     for epoch in (7, 8, 3):
         theirs.sampler.set_epoch(epoch)
         original.sampler.set_epoch(epoch)
-        assert_same(list(ours), list(theirs))
+        assert_same([list(ours), list(ours)], [list(theirs), list(theirs)])
+    for each in (ours, theirs):
+        each.sampler.set_epoch(1)
+    assert_same(list(ours), list(theirs))
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_workers_keep_their_edits_only_if_they_are_persistent(persistent):
+    boxes = np.ones((2, 1000))
+    rows = Rows(2, lambda n: np.multiply(boxes[n], 2, out=boxes[n])[0])
+    loader = pf.from_dataloader(DataLoader(rows, 2, num_workers=1, persistent_workers=persistent)).as_dataloader()
+    assert [batch.tolist() for _ in range(2) for batch in loader] == [[2, 2], [4, 4] if persistent else [2, 2]]
+
+
+def test_the_draws_of_monai_resume_on_other_workers():
+    monai = pytest.importorskip("monai")
+
+    def build(workers):
+        rows = monai.data.Dataset(
+            [torch.zeros(1, 2)] * 40, monai.transforms.Compose([monai.transforms.RandGaussianNoise(1)])
+        )
+        return pf.from_dataloader(
+            monai.data.DataLoader(rows, batch_size=2, num_workers=workers)
+        ).create_tuple_iterator()
+
+    batches, resumed = build(2), build(1)
+    next(batches)
+    resumed.load_state_dict(through_json(batches))
+    rest = [x.flatten().tolist() for (x,) in batches]
+    assert rest == [x.flatten().tolist() for (x,) in resumed] and len(set(map(tuple, rest))) == 19
+
+
+def test_a_loader_that_no_trainer_would_shard_warns_that_it_is_sharded(monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    source = pf.from_dataloader(DataLoader(range(4), 2))
+    with pytest.warns(pf.PipeflowWarning, match=r"shard\(1, 0\)"):
+        assert torch.cat(list(source.as_dataloader())).tolist() == [2, 3]
+    assert torch.cat(list(source.shard(1, 0).as_dataloader())).tolist() == [0, 1, 2, 3]
+    with raises(ValueError, "3 batches of one row"):
+        next(iter(pf.RangeDataset(3).batch(1).as_dataloader()))
 
 
 def test_the_loader_stands_in_for_the_original():
     rows = Rows(10, int)
     loader = pf.from_dataloader(DataLoader(rows, 4, sampler=[1, 2, 3])).as_dataloader()
     assert (loader.dataset.count, loader.dataset[7], list(loader.sampler), len(loader.sampler)) == (10, 7, [1, 2, 3], 3)
-    loader.dataset.make = lambda n: -n
-    assert next(iter(loader)).tolist() == [-1, -2, -3]
+    assert isinstance(loader.dataset, Rows) and len(iter(loader)) == 1
+    assert len(pickle.loads(cloudpickle.dumps(loader)).dataset) == 10
+    loader.dataset.make, loader.batch_sampler.batch_size = lambda n: -n, 2
+    assert next(iter(loader)).tolist() == [-1, -2]
     with raises(ValueError, "collate_fn"):
         loader.collate_fn = list
 

@@ -258,10 +258,16 @@ def test_a_batch_sampler_may_refill_one_list():
 def test_set_epoch_reaches_a_wrapped_source(workers):
     class Staged(Stored):
         def set_epoch(self, epoch):
-            self.rows = [{"x": epoch}] * 2
+            self.stage, self.reads = epoch, 0
 
-    data = pf.GeneratorDataset(torch.utils.data.Subset(Staged([0, 0]), [1]), num_parallel_workers=workers)
+        def __getitem__(self, key):
+            self.reads += 1
+            return {"x": self.stage}
+
+    data = pf.GeneratorDataset(torch.utils.data.Subset(source := Staged([0, 0]), [1]), num_parallel_workers=workers)
     assert [values(data) for _ in range(3)] == [[0], [1], [2]]
+    source.set_epoch(10)
+    assert [values(data) for _ in range(2)] == [[10], [10]]
 
 
 @pytest.mark.parametrize("rewinds", [False, True])

@@ -27,8 +27,8 @@ class Model(lightning.LightningModule):
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 1e-3)
 
-def fit(data, folder, resume=None):
-    saver = lightning.pytorch.callbacks.ModelCheckpoint(folder, "{step}", save_top_k=-1, every_n_train_steps=1)
+def fit(data, folder, resume=None, every=1):
+    saver = lightning.pytorch.callbacks.ModelCheckpoint(folder, "{step}", save_top_k=-1, every_n_train_steps=every)
     model, quiet = Model(), {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=2, callbacks=[saver], **quiet)
     trainer.fit(model, data().as_dataloader(), ROWS.padded_batch(8).as_dataloader(), ckpt_path=resume)
@@ -43,6 +43,8 @@ for name, data in {
     results[name], results[name + " validated"] = whole.trained, whole.validated
     for step in (3, 8, 11):
         results[f"{name} from {step}"] = fit(data, "again", f"{name}/step={step}.ckpt").trained
+    fit(data, f"{name} by epoch", every=None)
+    results[f"{name} from the end"] = fit(data, "again", f"{name} by epoch/step=8.ckpt").trained
 report(**results)
 """
     ranks = on_two_ranks(tmp_path, code)
@@ -50,6 +52,7 @@ report(**results)
         assert_epochs(ranks, name)
         assert sorted(flat(rank[f"{name} validated"] for rank in ranks)) == EVERY_ROW
         for rank in ranks:
+            assert flat(rank[f"{name} from the end"]) == rank[name][1]
             for step in (3, 8, 11):
                 assert flat(rank[f"{name} from {step}"]) == flat(rank[name])[step:], (name, step)
 
@@ -192,9 +195,11 @@ for name, data in {
             synced.append(accelerator.sync_gradients)
         gathered += accelerator.gather_for_metrics({"id": batch["id"]})["id"].tolist()
     results[name] = synced, gathered
-report(**results)
+plain = pf.from_dataloader(torch.utils.data.DataLoader(range(48), 4)).as_dataloader()
+report(**results, lengths=[len(plain), len(accelerator.prepare(plain))])
 """
     for rank in on_two_ranks(tmp_path, code):
+        assert rank["lengths"] == [12, 6]
         assert rank["sized"] == rank["unsized"] == [[False, False, True] * 2 + [False, True], EVERY_ROW]
         assert rank["stream"] == [[False, False, True, False, True], list(range(40))]
 
@@ -215,38 +220,52 @@ class SplitsItself(IterableDataset):
 
 stream = datasets.Dataset.from_list(rows).to_iterable_dataset(4)
 split = datasets.distributed.split_dataset_by_node(stream, RANK, 2)
+part = datasets.distributed.split_dataset_by_node(datasets.Dataset.from_list(rows[:60]), RANK, 2)
 sampled = DataLoader(rows[:60], 4, sampler=DistributedSampler(rows[:60]))
 results = {
     "whole stream": ids(pf.GeneratorDataset(stream).batch(4).as_dataloader()),
     "split stream": ids(pf.GeneratorDataset(split).batch(4).as_dataloader()),
+    "already a part": ids(pf.ArrowDataset(part).batch(4).shard(1, 0).as_dataloader()) + [60] * RANK,
     "explicit shard": ids(pf.GeneratorDataset(split).batch(4).shard()),
     "own class": ids(pf.from_dataloader(DataLoader(SplitsItself(), 4)).as_dataloader()),
     "sampler": ids(pf.from_dataloader(sampled).as_dataloader()) + [60] * RANK,
 }
 stopped = len(list(pf.GeneratorDataset(SplitsItself()).batch(2).shard(uneven="drop")))
 own_generator = DataLoader(rows, 4, shuffle=True, generator=torch.Generator().manual_seed(RANK))
-try:
-    batches = iter(pf.from_dataloader(own_generator).as_dataloader())
+
+def error_of(data):
     try:
-        next(batches)
-    finally:
-        torch.distributed.barrier()
-    error = str(ids(batches))
-except RuntimeError as caught:
-    error = str(caught)
+        batches = iter(data.as_dataloader())
+        try:
+            next(batches)
+        finally:
+            torch.distributed.barrier()
+        return str(ids(batches))
+    except (RuntimeError, ValueError) as caught:
+        return str(caught)
+
+errors = list(map(error_of, [
+    pf.from_dataloader(own_generator),
+    pf.ArrowDataset(part).batch(4),
+    pf.GeneratorDataset(stream.shard(2, RANK)).batch(4),
+    pf.from_dataloader(DataLoader(torch.utils.data.Subset(rows, range(RANK, 60, 2)), 4)),
+    pf.GeneratorDataset(SplitsItself()).batch(2),
+]))
 alone = [torch.distributed.new_group([rank]) for rank in range(2)][RANK]
 in_group = ids(ROWS.shuffle().padded_batch(4).shard(group=alone).as_dataloader())
 mesh = init_device_mesh("cpu", (1, 2), mesh_dim_names=("dp", "tp"))
 in_mesh = ids(ROWS.shuffle().padded_batch(4).as_dataloader())
 by_dimension = ids(ROWS.padded_batch(4).shard(group=mesh["tp"]))
-report(once=results | {"dimension": by_dimension}, stopped=stopped, error=error, in_group=in_group, in_mesh=in_mesh)
+report(once=results | {"dimension": by_dimension}, stopped=stopped, errors=errors, in_group=in_group, in_mesh=in_mesh)
 torch.distributed.barrier()
 """
     first, second = on_two_ranks(tmp_path, code)
     for name in first["once"]:
         assert sorted(first["once"][name] + second["once"][name]) == EVERY_ROW, name
     assert first["stopped"] == second["stopped"] == 15
-    assert "sampler's generator" in first["error"] and "sampler's generator" in second["error"]
+    for rank in (first, second):
+        causes = ["sampler's generator", "shard(1, 0)", "shard(1, 0)", "shard(1, 0)", "unequal parts"]
+        assert [cause for cause, error in zip(causes, rank["errors"], strict=True) if cause not in error] == []
     for name in ("in_group", "in_mesh"):
         assert first[name] == second[name] and sorted(first[name]) == EVERY_ROW
 
@@ -313,8 +332,15 @@ for name, data, options in [
 trainer = Trainer(model := Model(), arguments(), compute_metrics=lambda given: {"rows": len(given.label_ids)})
 metrics = trainer.evaluate(LABELLED.bucket_by_length("x", max_tokens=30))
 expected = loss_of(model.layer, next(iter(ROWS.padded_batch(COUNT)))).mean().item()
-predicted = trainer.predict(LABELLED.padded_batch(7)).predictions.tolist()
-report(**results, metrics=metrics, expected=expected, predicted=predicted)
+predicted = [trainer.predict(LABELLED.padded_batch(size)).predictions.tolist() for size in (7, 1)]
+alone = trainer.predict(LABELLED.take(1).padded_batch(4)).predictions.tolist()
+
+torch.manual_seed(0)
+causal = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=64, n_embd=8, n_layer=1, n_head=1)).eval()
+tokens = torch.arange(21 * 6).reshape(21, 6) % 64
+texts = pf.NumpySlicesDataset({"input_ids": tokens, "labels": tokens})
+whole, uneven = (Trainer(causal, arguments()).evaluate(texts.batch(size))["eval_loss"] for size in (11, 4))
+report(**results, metrics=metrics, expected=expected, predicted=predicted, alone=alone, losses=[whole, uneven])
 """
     ranks = on_two_ranks(tmp_path, HUGGING_FACE + code)
     for name in ("sized", "unsized"):
@@ -325,7 +351,8 @@ report(**results, metrics=metrics, expected=expected, predicted=predicted)
     for rank in ranks:
         assert rank["metrics"]["eval_rows"] == 61
         assert rank["metrics"]["eval_loss"] == pytest.approx(rank["expected"], rel=1e-5)
-        assert rank["predicted"] == [2 * number for number in EVERY_ROW]
+        assert rank["predicted"] == [[2 * number for number in EVERY_ROW]] * 2 and rank["alone"] == [0]
+        assert rank["losses"][0] == pytest.approx(rank["losses"][1], rel=1e-5)
 
 
 def test_our_trainer_batches_rows_and_the_stock_one_refuses_to_guess_an_epoch(tmp_path):

@@ -20,7 +20,8 @@ def from_dataloader(loader: Any) -> Dataset:
     from pipeflow.integrations.map_style import MapStyleLoader
 
     if not isinstance(loader, data.DataLoader):
-        raise TypeError(f"from_dataloader takes a torch.utils.data.DataLoader, not {type(loader).__name__}")
+        hint = "; convert its .loader, and put the result back there" if hasattr(loader, "loader") else ""
+        raise TypeError(f"from_dataloader takes a torch.utils.data.DataLoader, not {type(loader).__name__}{hint}")
     if type(loader).__iter__ is not data.DataLoader.__iter__ and not type(loader).__module__.startswith("torchdata."):
         raise TypeError(
             f"{type(loader).__name__} has an __iter__ of its own, whose work would be lost; give from_dataloader a "

@@ -19,6 +19,7 @@ from pipeflow.ops.order.sample import row_numbers, with_new_draws
 from pipeflow.ops.rows.nodes import name_of
 from pipeflow.ops.sources import conventions
 from pipeflow.ops.sources.conventions import SAMPLER_LINKS
+from pipeflow.ops.sources.set_epoch import EpochSetter
 from pipeflow.plan.protocol.context import Context, Purpose, RandomAccess
 from pipeflow.plan.protocol.node import Node, restored
 from pipeflow.plan.protocol.request import Request
@@ -49,11 +50,11 @@ class UserSample(Node):
     def __init__(self, source: Node, sampler: Iterable[Any], batches: bool = False) -> None:
         self.what = "batch_sampler" if batches else "sampler"
         super().__init__("sample", source, **{self.what: name_of(sampler)})
-        self.sampler, self.batches = sampler, batches
+        self.sampler, self.batches, self.users_objects = sampler, batches, (sampler,)
         self.shuffled, self.reshuffled = name_of(sampler) != "SequentialSampler", not _keeps_its_order(sampler)
         self.sharded = hasattr(getattr(sampler, "sampler", sampler), "num_replicas")
         self.split_by_rank = conventions.is_split_by_rank(sampler, SAMPLER_LINKS)
-        self._set_epoch, self._one_shot_used = conventions.EpochSetter(sampler, SAMPLER_LINKS), False
+        self._set_epoch, self._one_shot_used = EpochSetter(sampler, SAMPLER_LINKS), False
 
     def ask(self, request: Request) -> Request:
         return super().ask(request)._replace(by_index=True)
@@ -129,7 +130,7 @@ class UserSample(Node):
             self._one_shot_used = True
         if hasattr(self.sampler, "dataset_size"):
             self.sampler.dataset_size = size
-        self._set_epoch(context.epoch)
+        self._set_epoch(context)
         return iter(self.sampler)
 
     def _keys_in(self, block: list[Any]) -> list[Any] | Array:

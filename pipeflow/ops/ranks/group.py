@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pipeflow.columns.chunk import Chunk
+from pipeflow.ops.ranks.tail import OTHER_CHOICES
 from pipeflow.plan.protocol.reader import ChunkReader
 
 _passes: dict[tuple[int, ...], Iterator[int]] = collections.defaultdict(itertools.count)
@@ -55,7 +56,7 @@ class Agreement:
             if self._store is not None and self._store.check([self._alarm]):
                 raise RuntimeError(
                     f"the ranks would deal different rows: {self._store.get(self._alarm).decode()}; give every rank "
-                    "the same seed, epoch and steps"
+                    "the same seed, epoch, data and steps, or if each holds its own rows already, write shard(1, 0)"
                 )
 
     def watch(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
@@ -75,14 +76,19 @@ def _own_group(world: Any, peers: Peers) -> Any:
     return group.new_group(list(peers), backend="gloo", use_local_synchronization=len(peers) < group.get_world_size())
 
 
-def until_any_rank_ends(chunks: Iterator[Chunk], peers: Peers) -> Iterator[Chunk]:
+def until_any_rank_ends(chunks: Iterator[Chunk], peers: Peers, must_be_equal: bool) -> Iterator[Chunk]:
     """The ranks agree, chunk by chunk, on how many elements all of them have, and stop together at zero."""
     import torch
 
     group, reader = distributed(), ChunkReader(chunks)
     while True:
-        ready = torch.tensor([reader.ready()], device="cpu")
+        ready = torch.tensor([reader.ready(), -reader.ready()], device="cpu")
         group.all_reduce(ready, group.ReduceOp.MIN, _own_group(group.group.WORLD, peers))
-        if not ready:
+        fewest, most = ready.abs().tolist()
+        if not fewest:
+            if most and must_be_equal:
+                raise ValueError(
+                    f"the source is split by rank into unequal parts, so ranks would hang; {OTHER_CHOICES}"
+                )
             return
-        yield reader.take(int(ready))
+        yield reader.take(fewest)

@@ -39,6 +39,7 @@ class Shard(Node):
     """
 
     reads, count_follows, keeps_rows = NO_COLUMNS, True, True
+    content: Any = None  # of an implied shard's source, for ranks to compare
 
     def __init__(self, source: Node, size: Any, rank: Any, uneven: str, implied: bool, group: Any) -> None:
         """An `implied` shard is one that the user did not write, and that changes nothing on a single rank."""
@@ -50,6 +51,7 @@ class Shard(Node):
         self.given = None if size is None else checks.shard_of(size, rank)
         size, rank = self.given or (None, None)
         super().__init__("shard", source, num_shards=size, shard_id=rank, uneven=uneven)
+        self._implied = implied
         self.uneven, self.spreads = uneven, uneven in ("spread", LENIENT)
         self.indexed, self.sharded = source.indexed, source.sharded or not implied
         self.numbered &= not (self.spreads and (self.batched or self.flat_map))
@@ -89,6 +91,13 @@ class Shard(Node):
         if self.size_and_rank()[0] == 1:
             return self.leaves_whole and data_parallel.world_size() > 1
         return self.deals_fragments(graph) or not self._count_follows_to_the_end(graph)
+
+    def checks_steps(self, graph: Graph) -> bool:
+        """Whether ranks must compare their steps as they go, since each reads its own stream of unknown length."""
+        if not self.leaves_whole or self.uneven != "spread" or graph.root.endless or not self.peers():
+            return False
+        is_stream = any(node.split_by_rank and not node.inputs for node in graph.nodes)
+        return is_stream and (self._implied or bool(self.batched))
 
     def _may_get_ready_batches(self, graph: Graph) -> bool:
         """Whether batches that `flat_map` makes would be the elements of the whole chain."""

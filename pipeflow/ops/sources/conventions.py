@@ -1,28 +1,29 @@
 """What pipeflow looks for on a user's dataset or sampler, and on those that it wraps."""
 
-import contextlib
+import itertools
+import os
 import types
-import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pipeflow.randomness.generators import is_generator
 
 SAMPLER_LINKS = ("sampler", "batch_sampler", "base_sampler", "_sampler", "samplers")
-DATASET_LINKS = ("dataset", "_dataset", "datasets", "pipeline")
+DATASET_LINKS = ("dataset", "_dataset", "datasets", "pipeline", "reader", "_ex_iterable", "ex_iterable")
+ALL_LINKS = SAMPLER_LINKS + DATASET_LINKS
 
 _RANK_NAMES = {"rank", "global_rank", "process_index", "dp_rank", "get_rank"}
 _SIZE_NAMES = {"num_replicas", "world_size", "num_processes", "dp_size", "dp_world_size", "get_world_size"}
 
-_epochs_set: dict[int, Any] = {}  # by the id of an object, its `epoch` after pipeflow last called its `set_epoch`
+_MARKED = 8
 
 
-def _attributes(value: Any) -> dict[str, Any]:
+def attributes_of(value: Any) -> dict[str, Any]:
     return vars(value) if hasattr(value, "__dict__") and not isinstance(value, type) else {}
 
 
 def _inner(value: Any, links: Sequence[str]) -> Iterator[Any]:
-    for linked in map(_attributes(value).get, links):
+    for linked in map(attributes_of(value).get, links):
         for item in linked if isinstance(linked, list | tuple) else [linked]:
             if not hasattr(item, "__dict__"):  # such as the rows of a list
                 break
@@ -41,7 +42,7 @@ def wrapped(value: Any, links: Sequence[str], until: str | None = None) -> list[
 
 
 def held_generators(sampler: Any) -> list[Any]:
-    values = (value for own in wrapped(sampler, SAMPLER_LINKS) for value in _attributes(own).values())
+    values = (value for own in wrapped(sampler, SAMPLER_LINKS) for value in attributes_of(own).values())
     return list({id(value): value for value in values if is_generator(value)}.values())
 
 
@@ -51,18 +52,22 @@ def is_split_by_rank(value: Any, links: Sequence[str]) -> bool:
 
 
 def _knows_the_ranks(value: Any) -> bool:
-    attributes = _attributes(value)
+    attributes = attributes_of(value)
     if attributes.get("_distributed") is not None and hasattr(value, "features"):  # `split_dataset_by_node`
         return True
     if type(value).__module__.startswith("datasets."):  # its methods name ranks whether it is split or not
         return False
-    names = {name.lstrip("_").lower() for name in _names_set(attributes) or _names_used(value)}
+    names = {_bare(name) for name in _names_set(attributes) or _names_used(value)}
     return not (names.isdisjoint(_RANK_NAMES) or names.isdisjoint(_SIZE_NAMES))
+
+
+def _bare(name: str) -> str:
+    return name.lstrip("_").lower().removeprefix("dist_")
 
 
 def _names_set(attributes: dict[str, Any]) -> list[str]:
     """Attributes that hold a rank and a size settle the matter: a size of 1 or None means that it is not split."""
-    sizes = [value for name, value in attributes.items() if name.lstrip("_") in _SIZE_NAMES]
+    sizes = [value for name, value in attributes.items() if _bare(name) in _SIZE_NAMES]
     if not sizes:
         return []
     return list(attributes) if any(isinstance(size, int) and size > 1 for size in sizes) else ["not split"]
@@ -82,21 +87,29 @@ def _names_used(value: Any) -> Iterator[str]:
                 yield from (constant for constant in own.__code__.co_consts if isinstance(constant, str))
 
 
-class EpochSetter:
-    """Calls `set_epoch` before each pass. Where the user has called it too, it counts on from the user's number."""
+def content_mark(value: Any, links: Sequence[str]) -> list[Any]:
+    """The first paths, ids or indices that it holds. They differ between ranks that each hold a part of a dataset."""
+    marks = []
+    for own in wrapped(value, links):
+        if isinstance(own, list | tuple | range):
+            marks.append(_plain_start(own))
+        elif type(own).__module__.startswith("datasets.") and hasattr(own, "num_rows"):
+            marks.append(_plain_start(own.with_format("arrow")[:1].to_pylist()))
+        for name, held in attributes_of(own).items():
+            if isinstance(held, list | tuple | range) or (name == "indices" and hasattr(held, "tolist")):
+                marks.append(_plain_start(held[:_MARKED].tolist() if hasattr(held, "tolist") else held))
+            elif name == "kwargs" and isinstance(held, dict):  # the shards of a Hugging Face stream
+                marks += [content_mark(part, links) for part in held.values()]
+    return marks
 
-    def __init__(self, value: Any, links: Sequence[str]) -> None:
-        self._value, self._links, self._offset = value, links, 0
 
-    def __call__(self, epoch: int) -> None:
-        targets = [own for own in wrapped(self._value, self._links, "set_epoch") if hasattr(type(own), "set_epoch")]
-        for target in targets:
-            present = getattr(target, "epoch", None)
-            if isinstance(present, int) and present >= 0 and present != _epochs_set.get(id(target), 0):
-                self._offset = present - epoch
-        for target in targets:
-            target.set_epoch(max(0, epoch + self._offset))
-            with contextlib.suppress(TypeError):  # it takes no weak reference
-                if id(target) not in _epochs_set:
-                    weakref.finalize(target, _epochs_set.pop, id(target), None)
-                _epochs_set[id(target)] = getattr(target, "epoch", None)
+def _plain_start(value: Any) -> Any:
+    """Other kinds of value are left out, and so are folders, which may differ from machine to machine."""
+    if isinstance(value, list | tuple | range | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return list(map(_plain_start, itertools.islice(items, _MARKED)))
+    if isinstance(value, str | os.PathLike):
+        return os.path.basename(value)
+    if type(value).__module__.startswith("datasets."):
+        return content_mark(value, ()) if hasattr(value, "num_rows") else None
+    return value if type(value) is int else None

@@ -17,6 +17,7 @@ from pipeflow.columns.originals import WEIGHED_EVERY, Originals, OriginalsBuilde
 from pipeflow.columns.rows import check_same_names, from_rows, names_in
 from pipeflow.ops.rows.nodes import name_of
 from pipeflow.ops.sources import conventions
+from pipeflow.ops.sources.set_epoch import EpochSetter
 from pipeflow.plan.protocol import tuning
 from pipeflow.plan.protocol.context import Context, Purpose
 from pipeflow.plan.protocol.node import Node
@@ -35,7 +36,7 @@ class Restartable:
     """
 
     def __init__(self, source: Any) -> None:
-        self.source, self.set_epoch = source, conventions.EpochSetter(source, conventions.DATASET_LINKS)
+        self.source, self.set_epoch = source, EpochSetter(source, conventions.DATASET_LINKS)
         self._begun: Iterator[Any] | None = None
         self._seen: list[Any] = []
         self._error: Exception | None = None
@@ -49,7 +50,7 @@ class Restartable:
             )
         rows = self._begun
         if rows is None:
-            self.set_epoch(context.epoch)
+            self.set_epoch(context)
             rows = iter(self.source if hasattr(self.source, "__iter__") else self.source())
             if not any(rows is own for own in (self.source, *getattr(self.source, "__dict__", {}).values())):
                 return going_on(context.owning(rows))
@@ -96,8 +97,8 @@ class Generated(Node):
     def __init__(self, source: Any, names: tuple[str, ...] | None, skips: bool = False) -> None:
         super().__init__("GeneratorDataset", source=name_of(source))
         self.columns, self.has_originals, self.skips = names, True, skips
-        self.split_by_rank = conventions.is_split_by_rank(source, conventions.DATASET_LINKS)
-        self.source, self._had_rows = Restartable(source), False
+        self.split_by_rank = conventions.is_split_by_rank(source, conventions.ALL_LINKS)
+        self.source, self._had_rows, self.users_objects = Restartable(source), False, (source,)
 
     def identity(self) -> Any:
         return [self.columns, "skip"] if self.skips else self.columns

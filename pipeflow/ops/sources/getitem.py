@@ -18,6 +18,7 @@ from pipeflow.columns.tensor_parts import is_subclassed
 from pipeflow.ops.order.user_sample import KEYS
 from pipeflow.ops.rows.nodes import FilterNode, name_of
 from pipeflow.ops.sources import conventions
+from pipeflow.ops.sources.set_epoch import EpochSetter
 from pipeflow.ops.sources.table import IndexedSource
 from pipeflow.plan.protocol.context import Context, RandomAccess
 from pipeflow.plan.protocol.memo import Memo
@@ -139,8 +140,8 @@ class Keys(IndexedSource):
 
     def __init__(self, name: str, source: Any, names: tuple[str, ...] | None = None) -> None:
         super().__init__(name, source=name_of(source))
-        self.source, self.columns = source, names
-        self._set_epoch = conventions.EpochSetter(source, conventions.DATASET_LINKS)
+        self.source, self.columns, self.users_objects = source, names, (source,)
+        self._set_epoch = EpochSetter(source, conventions.DATASET_LINKS)
 
     def identity(self) -> Any:
         return self.columns, self.size()
@@ -156,7 +157,7 @@ class Keys(IndexedSource):
         return self.size()
 
     def access(self, context: Context) -> RandomAccess:
-        context.once((self, "set_epoch"), lambda: self._set_epoch(context.epoch))
+        context.once((self, "set_epoch"), lambda: self._set_epoch(context))
         return super().access(context)
 
 

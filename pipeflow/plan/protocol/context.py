@@ -43,6 +43,7 @@ class Context(abc.ABC):
     salt: int  # tells apart epochs, and the occurrences of a node within one
     as_rank: int | None  # lengths are for the first rank (0) or the last (-1), and not for this one
     epoch: int
+    epoch_is_given: bool  # by `set_epoch`, and not by counting passes
     purpose: Purpose
 
     @abc.abstractmethod

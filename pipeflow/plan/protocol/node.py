@@ -37,6 +37,7 @@ class Node:
     joins = False  # its chunks hold the rows of its inputs as `Branches`
     keeps_rows = False  # each element out is an element in, unchanged
     makes_on_delivery = False  # it defines `on_delivery`
+    users_objects: tuple[Any, ...] = ()  # the dataset or sampler that it reads
     advice: str | None = None  # for `stats()`, if it is the bottleneck
     takes_keys = False  # a source that can fetch a row by any key of a sampler's, and not only by number
     iterator_defaults: Mapping[str, Any] = {}  # a seed, timeout or pinning, for an iterator that was given none

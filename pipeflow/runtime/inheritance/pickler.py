@@ -16,7 +16,7 @@ from pipeflow.runtime.inheritance.shared_data import CTYPES, SharedData
 
 ADVICE = (
     "build what holds locks, files or connections inside pf.per_worker, or open it on first use in the worker, or use "
-    "threads (python_multiprocessing=False)"
+    "no processes (python_multiprocessing=False, or a DataLoader's num_workers=0)"
 )
 _CODE = (type, types.FunctionType, types.ModuleType)
 _CACHED_FUNCTION = type(functools.cache(print))

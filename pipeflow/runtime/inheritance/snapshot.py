@@ -112,6 +112,15 @@ def _assign(assignment: _Assignment, shared: SharedData) -> _Summary:
     return known
 
 
+def find_generators_again(step: Any) -> None:
+    """For a step whose user's code has had the chance to make new ones."""
+    summary, known = _summarise(step, SharedData(same_machine=True)), _generators.get(step, [])
+    old = {id(generator) for _, generator in known}
+    new = [generator for generator in (summary.generators if summary else ()) if id(generator) not in old]
+    _generators[step] = known + [(len(known) + label, own) for label, own in zip(_labels(new), new, strict=True)]
+    hold_generators_of(step)
+
+
 def hold_generators_of(step: Any) -> None:
     """From now on they are seeded together with the global ones."""
     current.held[:] = _generators.get(step, ())

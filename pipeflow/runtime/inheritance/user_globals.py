@@ -22,7 +22,7 @@ _LIBRARIES = tuple(
 _SCALARS = (bool, int, float, str, bytes, type(None), Path)
 _MOST_ITEMS = 1000
 
-Global = tuple[Any, str]  # a module or class, and a name in it
+Global = tuple[Any, str]  # a module, class or function, and a name in it
 
 
 @functools.cache
@@ -88,7 +88,7 @@ class GlobalsFinder:
         for module in self._held_modules:
             for name, value in list(vars(module).items()):
                 if name in self._attribute_names or _is_setting(value):
-                    self._want(module, name, value)
+                    self._want(module, name)
         found, self._given = list(self._found)[self._given :], len(self._found)
         return found
 
@@ -122,7 +122,7 @@ class GlobalsFinder:
                 for function in _functions_in(value):
                     self._follow(function, imported=True)
             elif not issubclass(kind, enum.Enum):
-                self._want(kind, name, value)
+                self._want(kind, name)
 
     def _follow_function(self, function: types.FunctionType, module: types.ModuleType | None, imported: bool) -> None:
         for inner in _functions_in(function) if imported else ():  # what a decorator has wrapped
@@ -137,10 +137,12 @@ class GlobalsFinder:
                 self._add_module(_users_module(candidate))
         if module is not None:
             for name in sorted(names.globals & vars(module).keys()):
-                self._want(module, name, vars(module)[name])
+                self._want(module, name)
+            for name in list(vars(function)) if _is_importable(function) else ():
+                self._want(function, name)
             self._add_module(module if "globals" in names.globals else None)
 
-    def _want(self, owner: Any, name: str, value: Any) -> None:
+    def _want(self, owner: Any, name: str) -> None:
         if not name.startswith("__") and name != "_abc_impl":
             self._found[owner, name] = None
 
