@@ -138,10 +138,7 @@ class DatasetIterator(Generic[T]):
             buffers = on_delivery.buffers_of(
                 chunks, source, run, self._clock, output.for_each(self._unpack, options.form)
             )
-        if options.device is not None:
-            buffers = devices.moved(buffers, options.device)
-        elif options.pin_memory:
-            buffers = devices.pinned(buffers)
+        buffers = devices.placed(buffers, options.device, bool(options.pin_memory))
         if options.progress:
             buffers = with_bar(buffers, run.epoch, context.length() if self._position == START else None)
         self._buffers = run.owning(buffers)

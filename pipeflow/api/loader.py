@@ -34,17 +34,22 @@ _LOADERS = (MapStyleLoader, IterableLoader)
 
 
 def as_dataloader(node: Node, passes: Passes, tuples: bool, options: Options) -> Loader:
-    nodes = inputs_first(node, lambda own: () if isinstance(own, _LOADERS) else own.inputs)
-    sources = [own for own, inputs in nodes.items() if not inputs]
-    loaders = [own.loader for own in sources if isinstance(own, _LOADERS)]
-    unpack = output.tuples if tuples else output.dicts
-    if len(loaders) == len(sources) and not tuples:
+    loaders, unpack = _loaders_behind(node), output.tuples if tuples else output.dicts
+    if loaders and not tuples:
         unpack = output.originals if node.has_originals else output.like_a_loader
-    original, size = loaders[0] if len(loaders) == len(sources) == 1 else None, inspection.batch_size(node)
+    original, size = loaders[0] if len(loaders) == 1 else None, inspection.batch_size(node)
     count_rows = functools.partial(_required_rows, passes, node)
     facts = Facts(count_rows, size if size > 0 and node.batched else None, node.drops_remainder, original)
     new_iterator = _NewIterator(node, passes, unpack, options, from_loaders=bool(loaders))
     return Loader.of(Epochs(new_iterator, not node.reshuffled, options.seed is not None), facts)
+
+
+def _loaders_behind(node: Node) -> list[Any]:
+    """The DataLoaders that the chain starts from, or none if it has another source too."""
+    nodes = inputs_first(node, lambda own: () if isinstance(own, _LOADERS) else own.inputs)
+    sources = [own for own, inputs in nodes.items() if not inputs]
+    loaders = [own.loader for own in sources if isinstance(own, _LOADERS)]
+    return loaders if len(loaders) == len(sources) else []
 
 
 class _NewIterator:

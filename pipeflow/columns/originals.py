@@ -59,16 +59,17 @@ def _values(tensor: Any) -> Array:
 
 def _parts(value: Any, depth: int = 0) -> list[Any]:
     """The value and all that it holds, leaving out the items of flat lists."""
-    kind = type(value)
-    if kind in IMMUTABLE or depth == _DEEPEST or isinstance(value, np.ndarray) or is_plain_tensor(value):
-        return [value]
-    if kind is list or kind is tuple:
-        inner = () if kind is list and value and type(value[0]) in IMMUTABLE else value
-    elif layout := Layout.of(value):
-        inner = layout.values(value)
-    else:
-        inner = () if is_image(value) or callable(value) else list(getattr(value, "__dict__", {}).values())
+    inner = () if depth == _DEEPEST or type(value) in IMMUTABLE else _children(value)
     return [value, *(part for item in inner for part in _parts(item, depth + 1))]
+
+
+def _children(value: Any) -> Sequence[Any]:
+    if type(value) is list:
+        return () if value and type(value[0]) in IMMUTABLE else value
+    if isinstance(value, np.ndarray) or is_plain_tensor(value) or is_image(value) or callable(value):
+        return ()
+    layout = Layout.of(value)
+    return layout.values(value) if layout else list(getattr(value, "__dict__", {}).values())
 
 
 def footprint(value: Any) -> int:

@@ -39,10 +39,14 @@ def collate(rows: Sequence[Any]) -> Any:
         return {key: collate([row[key] for row in rows]) for key in first}
     if (kind is tuple or kind is list) and len(set(map(len, rows))) == 1:
         return list(map(collate, zip(*rows, strict=True)))
+    return _collate_leaves(rows, kind)
+
+
+def _collate_leaves(rows: Sequence[Any], kind: type) -> Any:
     array = _as_one_array(rows, kind) if len(set(map(type, rows))) == 1 else None
     if array is not None:
         return torch.from_numpy(array)
-    if kind is np.ndarray and first.dtype.kind in NUMERIC:
+    if kind is np.ndarray and rows[0].dtype.kind in NUMERIC:
         return _stack_tensors(list(map(torch.as_tensor, rows)))
     return default_collate(rows)  # type: ignore[arg-type]
 

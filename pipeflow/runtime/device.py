@@ -64,12 +64,16 @@ def _pin(leaf: Any) -> Any:
     return leaf.pin_memory() if _pins_itself(leaf) else leaf
 
 
-def pinned(buffers: Iterator[OutputBuffer]) -> Iterator[OutputBuffer]:
+def placed(buffers: Iterator[OutputBuffer], device: Any, pin: bool) -> Iterator[OutputBuffer]:
+    return _moved(buffers, device) if device is not None else _pinned(buffers) if pin else buffers
+
+
+def _pinned(buffers: Iterator[OutputBuffer]) -> Iterator[OutputBuffer]:
     """Most tensors are pinned already. This is for those that a function made."""
     return (buffer.then(functools.partial(map_leaves, _pin, is_leaf=_pins_itself)) for buffer in buffers)
 
 
-def moved(buffers: Iterator[OutputBuffer], device: Any) -> Iterator[OutputBuffer]:
+def _moved(buffers: Iterator[OutputBuffer], device: Any) -> Iterator[OutputBuffer]:
     if device.type == "cuda":
         return _copied_ahead(buffers, device)
 

@@ -3,7 +3,7 @@
 import itertools
 import os
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from pipeflow.randomness.generators import is_generator
@@ -74,33 +74,39 @@ def _names_set(attributes: dict[str, Any]) -> list[str]:
 
 
 def _names_used(value: Any) -> Iterator[str]:
-    """In a function, or in the methods of an object: the names of attributes and globals, and constant strings."""
-    if isinstance(value, types.MethodType):
-        value = value.__self__
-    members = [value, *(member for kind in type(value).__mro__ for member in vars(kind).values())]
-    functions = [member for member in members if isinstance(member, types.FunctionType)]
-    for function in functions:
-        helpers = map(function.__globals__.get, function.__code__.co_names)
-        for own in [function, *(helper for helper in helpers if isinstance(helper, types.FunctionType))]:
-            if not own.__module__ or not own.__module__.startswith("torch."):
-                yield from own.__code__.co_names + own.__code__.co_freevars
-                yield from (constant for constant in own.__code__.co_consts if isinstance(constant, str))
+    """The names of attributes and globals, and the constant strings, in its code and in the functions that calls."""
+    own = _functions_of(value.__self__ if isinstance(value, types.MethodType) else value)
+    called = _functions_among(function.__globals__.get(name) for function in own for name in function.__code__.co_names)
+    for code in (function.__code__ for function in own + called):
+        yield from code.co_names + code.co_freevars
+        yield from (constant for constant in code.co_consts if isinstance(constant, str))
+
+
+def _functions_of(value: Any) -> list[types.FunctionType]:
+    return _functions_among([value, *(member for kind in type(value).__mro__ for member in vars(kind).values())])
+
+
+def _functions_among(values: Iterable[Any]) -> list[types.FunctionType]:
+    functions = (value for value in values if isinstance(value, types.FunctionType))
+    return [function for function in functions if not str(function.__module__).startswith("torch.")]
 
 
 def content_mark(value: Any, links: Sequence[str]) -> list[Any]:
     """The first paths, ids or indices that it holds. They differ between ranks that each hold a part of a dataset."""
     marks = []
     for own in wrapped(value, links):
-        if isinstance(own, list | tuple | range):
-            marks.append(_plain_start(own))
-        elif type(own).__module__.startswith("datasets.") and hasattr(own, "num_rows"):
-            marks.append(_plain_start(own.with_format("arrow")[:1].to_pylist()))
-        for name, held in attributes_of(own).items():
-            if isinstance(held, list | tuple | range) or (name == "indices" and hasattr(held, "tolist")):
-                marks.append(_plain_start(held[:_MARKED].tolist() if hasattr(held, "tolist") else held))
-            elif name == "kwargs" and isinstance(held, dict):  # the shards of a Hugging Face stream
-                marks += [content_mark(part, links) for part in held.values()]
-    return marks
+        if type(own).__module__.startswith("datasets.") and hasattr(own, "num_rows"):
+            own = own.with_format("arrow")[:1].to_pylist()
+        marks += [_mark_of(name, held) for name, held in {"rows": own, **attributes_of(own)}.items()]
+    return [mark for mark in marks if mark is not None]
+
+
+def _mark_of(name: str, held: Any) -> Any:
+    if name == "kwargs" and isinstance(held, dict):  # the shards of a Hugging Face stream
+        return [content_mark(part, ()) for part in held.values()]
+    if name == "indices" and hasattr(held, "tolist"):
+        return held[:_MARKED].tolist()
+    return _plain_start(held) if isinstance(held, list | tuple | range) else None
 
 
 def _plain_start(value: Any) -> Any:
