@@ -1,9 +1,8 @@
 """The two settings that hold for every dataset of a process."""
 
 import itertools
-import os
 
-from pipeflow import checks
+from pipeflow import checks, resources
 
 __all__ = ["get_num_parallel_workers", "get_seed", "set_num_parallel_workers", "set_seed"]
 
@@ -39,6 +38,8 @@ def count_seed_drawn() -> int:
 def set_num_parallel_workers(num: int | None) -> None:
     """Size the thread pool that reads files and runs heavy built-in transforms. `None` means the usable cores.
 
+    Those respect the process's affinity and a container's CPU quota, and are divided by `LOCAL_WORLD_SIZE`.
+
     >>> pf.config.set_num_parallel_workers(None)
     """
     global _threads
@@ -51,6 +52,4 @@ def get_num_parallel_workers() -> int:
     >>> pf.config.get_num_parallel_workers() >= 1
     True
     """
-    if _threads:
-        return _threads
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return _threads or resources.usable_cores()

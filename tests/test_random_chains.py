@@ -56,6 +56,7 @@ SIZES = {  # the usual end first, since failing examples shrink towards it
     "worker_rows": [64, 4096, 4, 1],
     "window_bytes": [2**31, 1000, 1],
     "task_limit_bytes": [2**25, 200, 1],
+    "slow_step_seconds": [1e-3, 0],
 }
 TINY = {field: min(sizes) for field, sizes in SIZES.items()}
 HUGE = {field: max(sizes) for field, sizes in SIZES.items()}

@@ -38,11 +38,13 @@ from pipeflow.ops.rows.column_mapping import ColumnMapping
 from pipeflow.ops.rows.filter import filter_rows
 from pipeflow.ops.rows.flat_map import FlatMap
 from pipeflow.ops.rows.map import map_cells, map_rows
+from pipeflow.ops.rows.on_device import ToDevice
 from pipeflow.ops.rows.user_step import CallOptions
 from pipeflow.plan.protocol.graph import inputs_first
 from pipeflow.plan.protocol.node import Node
-from pipeflow.plan.protocol.placement import requested
+from pipeflow.plan.protocol.placement import WorkerCount, requested
 from pipeflow.runtime import output
+from pipeflow.runtime.device import parse_device
 
 if TYPE_CHECKING:
     from pipeflow.integrations.dataloader import Loader
@@ -76,7 +78,7 @@ class Dataset:
         operations: Function | Sequence[Function],
         input_columns: Names | None = None,
         output_columns: Names | None = None,
-        num_parallel_workers: int | None = None,
+        num_parallel_workers: WorkerCount = None,
         *,
         python_multiprocessing: bool = False,
         batched: bool = False,
@@ -103,7 +105,7 @@ class Dataset:
     def map_rows(
         self,
         function: Callable[[dict[str, Any]], Mapping[str, Any]],
-        num_parallel_workers: int | None = None,
+        num_parallel_workers: WorkerCount = None,
         *,
         python_multiprocessing: bool = False,
         batched: bool = False,
@@ -125,7 +127,7 @@ class Dataset:
         self,
         predicate: Function,
         input_columns: Names | None = None,
-        num_parallel_workers: int | None = None,
+        num_parallel_workers: WorkerCount = None,
         *,
         python_multiprocessing: bool = False,
         batched: bool = False,
@@ -291,7 +293,7 @@ class Dataset:
         self,
         batch_size: int | Callable[[BatchInfo], int],
         drop_remainder: bool = False,
-        num_parallel_workers: int | None = None,
+        num_parallel_workers: WorkerCount = None,
         *,
         per_batch_map: Function | None = None,
         input_columns: Names | None = None,
@@ -324,7 +326,7 @@ class Dataset:
         self,
         batch_size: int | Callable[[BatchInfo], int],
         drop_remainder: bool = False,
-        num_parallel_workers: int | None = None,
+        num_parallel_workers: WorkerCount = None,
         pad_info: PadInfo | None = None,
         **padding: Unpack[PaddingOptions],
     ) -> "Dataset":
@@ -447,6 +449,18 @@ class Dataset:
         3
         """
         return Dataset(Prefetch(self._node, checks.integer("size", size)))
+
+    def to(self, device: Any) -> "Dataset":
+        """Move the batches to a device. Later steps get its tensors, and on a GPU run on the stream that copies them.
+
+        Those steps may be functions, and `Rescale`, `Normalize`, `HWC2CHW`, `ToTensor`, `TypeCast`, `MixUpBatch` and
+        `CutMixBatch`, so that images cross the bus as uint8.
+
+        >>> images = pf.NumpySlicesDataset({"x": np.zeros((4, 8, 8, 3), np.uint8)}).batch(2)
+        >>> next(iter(images.to("cpu").map(vision.ToTensor())))["x"].shape
+        torch.Size([2, 3, 8, 8])
+        """
+        return Dataset(ToDevice(self._node, parse_device(device)))
 
     # Iterating
 

@@ -18,6 +18,7 @@ from pipeflow.plan.protocol.node import Node
 from pipeflow.plan.protocol.request import Request
 from pipeflow.plan.rewrites import physical_plan
 from pipeflow.randomness.keys import combine
+from pipeflow.runtime.ahead import NextEpoch
 from pipeflow.runtime.operators import context_of
 from pipeflow.runtime.run import Run
 
@@ -30,7 +31,7 @@ class Passes:
     def __init__(self) -> None:
         self.next_epoch = 0
         self._seeds: dict[bool, int] = {}
-        self._plans = Memo()
+        self._plans, self.started_early = Memo(), NextEpoch()
 
     def graph(self, node: Node) -> Graph:
         return self._plans.latest("graph", node, lambda: Graph(node))

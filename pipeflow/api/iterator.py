@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from typing import Any, Generic, Self, TypeVar
 
 from pipeflow import checks
+from pipeflow.api.delivery import Delivery
 from pipeflow.api.epochs import Passes, required_length
 from pipeflow.api.options import Options
 from pipeflow.columns.chunk import START, Position
@@ -18,13 +19,9 @@ from pipeflow.plan.protocol.graph import Graph
 from pipeflow.plan.protocol.node import Node
 from pipeflow.plan.protocol.request import Request
 from pipeflow.plan.protocol.step import NO_COLUMNS
-from pipeflow.runtime import device as devices
 from pipeflow.runtime import on_delivery, output
 from pipeflow.runtime.meter import Meter
-from pipeflow.runtime.operators import context_of
-from pipeflow.runtime.output import OutputBuffer, in_buffers, with_bar, with_types
-from pipeflow.runtime.ranks import across_ranks, check_equal_steps
-from pipeflow.runtime.run import Run
+from pipeflow.runtime.output import OutputBuffer
 from pipeflow.runtime.stats import Clock, Stats, summarise
 
 T = TypeVar("T")
@@ -53,7 +50,8 @@ class DatasetIterator(Generic[T]):
         self._graph = self._usual_graph = passes.graph(node)  # they differ while an old state finishes its epoch
         self._unpack = unpack
         self._defaults = next((own.iterator_defaults for own in self._graph.nodes if own.iterator_defaults), {})
-        self._options = options.with_defaults(self._defaults) if self._defaults else options
+        options = options.with_defaults(self._defaults) if self._defaults else options
+        self._options = options if node.device is None else options.on(node.device)
         self._seed, self._loops_done, self._closed = options.seed, 0, False
         self._meter, self._clock, self._busy = Meter(), Clock(), threading.Lock()
         self._epoch: int | None = None  # the one under way, or chosen to be next
@@ -120,29 +118,32 @@ class DatasetIterator(Generic[T]):
         self._ready = map(buffer.finish, self._undelivered) if buffer.finish else self._undelivered
 
     def _start(self) -> Iterator[OutputBuffer]:
-        options, retrying = self._options, self._claimed
+        retrying = self._claimed
         if self._epoch is None or not self._claimed:
             self._epoch, self._claimed = self._passes.claim(self._epoch), True
-        source = on_delivery.source_in(self._graph, self._must_know_last) if options.device is None else None
+        may_defer = self._options.device is None
+        source = on_delivery.source_in(self._graph, self._must_know_last) if may_defer else None
         plan, self._process = self._passes.plan(self._request(source is not None)), os.getpid()
-        run = Run(plan, self._own_seed(), self._epoch, pin=bool(options.pin_memory), meter=self._meter)
-        run.timeout, run.worker_init_fn, run.executor = options.timeout, options.worker_init_fn, options.executor
-        run.epoch_is_given = self._epoch == self._given_epoch
-        self._stop, context = weakref.finalize(self, run.close), context_of(run)
-        if self._for_trainer:
-            check_equal_steps(run)
-        chunks = across_ranks(context.open(self._position), run, retrying, self._position == START)
-        if source is None:
-            buffers = in_buffers(with_types(chunks, self._position.types or {}), self._unpack, options.form)
+        delivery = Delivery(plan, self._own_seed(), self._options, self._unpack, self._for_trainer)
+        early = self._passes.started_early.take((delivery, self._epoch, self._position))
+        run = early[0] if early else delivery.new_run(self._epoch, self._meter, self._epoch == self._given_epoch)
+        self._stop = weakref.finalize(self, run.close)
+        if early:
+            run.meter.add(self._meter.counts)
+            self._meter = run.meter
+        if source is not None:
+            buffers = delivery.made_on_delivery(run, self._position, source, self._clock)
         else:
-            buffers = on_delivery.buffers_of(
-                chunks, source, run, self._clock, output.for_each(self._unpack, options.form)
+            buffers = early[1] if early else delivery.buffers(run, self._position)
+            buffers = delivery.run_ahead(
+                buffers, run, self._clock, self._passes.started_early, self._expects_another_pass()
             )
-        buffers = devices.placed(buffers, options.device, bool(options.pin_memory))
-        if options.progress:
-            buffers = with_bar(buffers, run.epoch, context.length() if self._position == START else None)
-        self._buffers = run.owning(buffers)
+        self._buffers = delivery.finished(buffers, run, self._position, retrying)
         return self._buffers
+
+    def _expects_another_pass(self) -> bool:
+        """An iterator for a single pass is made anew for each."""
+        return self._graph is self._usual_graph and not 1 < self._num_epochs == self._loops_done + 1
 
     def _own_seed(self) -> int:
         if self._seed is not None:

@@ -76,7 +76,11 @@ class _NewIterator:
                 PipeflowWarning,
                 stacklevel=4,
             )
-        if trainer is Adopter.ACCELERATE and options.device is None and not options.output_numpy:
+        if (
+            trainer is Adopter.ACCELERATE
+            and options.device is None
+            and not (options.output_numpy or self._whole.device)
+        ):
             options = dataclasses.replace(options, device=accelerate.device())
         iterator = DatasetIterator[Any](
             self._whole if whole else self._sharded, self._passes, self._unpack, 1, options, True

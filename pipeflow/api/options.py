@@ -52,6 +52,16 @@ class Options:
         if self.pin_memory or getattr(self.device, "type", None) == "cuda":
             self.pin_memory = devices.can_pin()
 
+    def on(self, device: Any) -> "Options":
+        """For a chain that has moved its batches there."""
+        if self.output_numpy or (
+            self.device is not None and devices.with_index(self.device) != devices.with_index(device)
+        ):
+            raise ValueError(
+                f"to() has put the batches on {device}, so give the iterator no other device or output_numpy"
+            )
+        return dataclasses.replace(self, device=device)
+
     def with_defaults(self, defaults: Mapping[str, Any]) -> "Options":
         pins = defaults.get("pin_memory") if self.pin_memory is None and not self.output_numpy else self.pin_memory
         return dataclasses.replace(self, pin_memory=pins, timeout=self.timeout or defaults.get("timeout"))

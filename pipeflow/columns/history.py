@@ -114,5 +114,5 @@ def _example_cell(description: Any) -> Any:
     if dtype.startswith("torch."):
         import torch
 
-        return torch.zeros(shape, dtype=getattr(torch, dtype.removeprefix("torch.")))
+        return torch.zeros(shape, dtype=getattr(torch, dtype.removeprefix("torch.")), device="cpu")
     return "" if dtype in ("object", "list") else np.zeros(shape, dtype)[()]

@@ -33,7 +33,7 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike, *, pin: bool = False) -> Arr
     if pin or thread.pinning:
         import torch
 
-        return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy().view(dtype).reshape(shape)
+        return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy().view(dtype).reshape(shape)
     return np.ndarray(shape, dtype, pa.allocate_buffer(size)) if size >= _WORTH_POOLING else np.empty(shape, dtype)
 
 

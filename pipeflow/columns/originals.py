@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from pipeflow.columns.base import OutputFormat
-from pipeflow.columns.cells import IMMUTABLE, is_image, is_plain_tensor, size_of, snapshot, tensor_as_array
+from pipeflow.columns.cells import IMMUTABLE, is_image, is_plain_tensor, is_tensor, size_of, snapshot, tensor_as_array
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Layout, map_leaves
 from pipeflow.columns.objects import Objects, object_array
@@ -66,10 +66,14 @@ def _parts(value: Any, depth: int = 0) -> list[Any]:
 def _children(value: Any) -> Sequence[Any]:
     if type(value) is list:
         return () if value and type(value[0]) in IMMUTABLE else value
-    if isinstance(value, np.ndarray) or is_plain_tensor(value) or is_image(value) or callable(value):
+    if isinstance(value, np.ndarray) or is_tensor(value) or is_image(value) or callable(value):
         return ()
     layout = Layout.of(value)
     return layout.values(value) if layout else list(getattr(value, "__dict__", {}).values())
+
+
+def tensors_in(value: Any) -> list[Any]:
+    return list(filter(is_tensor, _parts(value)))
 
 
 def footprint(value: Any) -> int:

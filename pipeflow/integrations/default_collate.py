@@ -13,6 +13,7 @@ from torch.utils.data._utils import collate as torch_collate
 from pipeflow.columns import memory
 from pipeflow.columns.arrays import stack_arrays
 from pipeflow.columns.base import NUMERIC
+from pipeflow.columns.cells import is_plain_tensor
 
 _SMALL_ROW = 2**14
 _HUGE_BATCH = 2**25  # the C library never reuses a freed block of this size, and fresh pages are slow to fill
@@ -28,6 +29,16 @@ def equivalent(collate_fn: Callable[[Any], Any]) -> Callable[[Any], Any]:
     if all(getattr(handler, "__module__", "") == torch_collate.__name__ for handler in handlers.values()):
         return collate
     return functools.partial(torch_collate.collate, collate_fn_map=dict(handlers))
+
+
+def avoid_shared_memory() -> None:
+    """For a worker, in which a user's function may call `default_collate`. That would stack into a small /dev/shm."""
+    if torch_collate.default_collate_fn_map[torch.Tensor] is torch_collate.collate_tensor_fn:
+        torch_collate.default_collate_fn_map[torch.Tensor] = _stack_in_worker
+
+
+def _stack_in_worker(rows: Any, collate_fn_map: Any = None) -> Any:
+    return _stack_tensors(rows) if is_plain_tensor(rows[0]) else torch_collate.collate_tensor_fn(rows)
 
 
 def collate(rows: Sequence[Any]) -> Any:

@@ -15,10 +15,12 @@ from pipeflow.columns.base import OutputFormat
 from pipeflow.columns.chunk import KEY, ROW, Chunk, new_ids
 from pipeflow.columns.originals import Originals, OriginalsBuilder
 from pipeflow.integrations.loader_step import ADVICE, NAME, LoaderStep, iterator_defaults, naming
+from pipeflow.ops.order.repeat import is_repeated
 from pipeflow.ops.ranks import data_parallel
 from pipeflow.ops.sources import conventions
 from pipeflow.ops.sources.generator import Restartable, going_on
 from pipeflow.plan.protocol.context import Context
+from pipeflow.plan.protocol.graph import Graph
 from pipeflow.plan.protocol.node import Node
 from pipeflow.plan.protocol.request import Request
 from pipeflow.plan.protocol.step import Step
@@ -130,6 +132,12 @@ class IterableLoader(Node):
 
     def steps(self, request: Request) -> Sequence[Step]:
         return naming(self.pull.label, request)
+
+    def calls_user(self) -> bool:
+        return True
+
+    def needs_calling_thread(self, graph: Graph) -> bool:
+        return not self.pull.worker_count or is_repeated(self, graph)
 
     def needs_steady_tasks(self) -> bool:
         return not self.pull.worker_count

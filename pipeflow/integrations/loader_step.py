@@ -46,6 +46,7 @@ class LoaderStep(Step):
         torch_worker._worker_info = torch_worker.WorkerInfo(
             id=worker.id, num_workers=self.worker_count, seed=seed, dataset=self.dataset
         )
+        default_collate.avoid_shared_memory()
         for generator in global_generators():
             reseed(generator, seed)
         if self._worker_init_fn is not None:

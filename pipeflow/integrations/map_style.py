@@ -21,7 +21,12 @@ from pipeflow.plan.protocol.step import Step
 from pipeflow.plan.protocol.task import Task
 from pipeflow.randomness.keys import combine
 
-_IN_CONTAINER: dict[str, Any] = {"list": lambda keys: keys, "tuple": tuple, "array": np.array, "tensor": torch.tensor}
+_IN_CONTAINER: dict[str, Any] = {
+    "list": lambda keys: keys,
+    "tuple": tuple,
+    "array": np.array,
+    "tensor": lambda keys: torch.tensor(keys, device="cpu"),
+}
 
 
 class LoadBatches(LoaderStep):

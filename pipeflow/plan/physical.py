@@ -103,6 +103,10 @@ class Plan:
     def needs_steady_tasks(self) -> bool:
         return any(node.needs_steady_tasks() for node in self.graph.nodes)
 
+    @functools.cached_property
+    def needs_calling_thread(self) -> bool:
+        return any(node.needs_calling_thread(self.graph) for node in self.graph.nodes)
+
     def placements(self) -> dict[Node, Placement]:
         """Stages are numbered in the order in which a row passes them."""
         found: list[list[Placement]] = [[] for _ in self.graph.nodes]

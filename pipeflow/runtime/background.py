@@ -4,7 +4,7 @@ import collections
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -28,14 +28,20 @@ def started_together(streams: list[Iterator[Chunk]]) -> list[Iterator[Chunk]]:
     return [itertools.chain(map(Future.result, [pool.submit(next, stream)]), stream) for stream in streams]
 
 
-def in_background(chunks: Iterator[Chunk], size: int, run: Run, node_id: int) -> Iterator[Chunk]:
-    buffer = _Buffer(size)
-    start_thread(buffer.fill, chunks)
+def in_background(
+    items: Iterator[T], share: Callable[[T], float], run: Run, node_id: int | None = None, first: Sequence[T] = ()
+) -> Iterator[T]:
+    """`first`, and then the items, which are made ahead until their `share`s of the room add up to 1."""
+    buffer = _Buffer(share)
+    start_thread(buffer.fill, items)
     try:
+        yield from first
+        del first
         while True:
             started = time.perf_counter()
-            item = buffer.pop(run.timeout)
-            run.meter.waited(node_id, time.perf_counter() - started)
+            item = buffer.pop(None if node_id is None else run.timeout)  # without a `prefetch`, workers have their own
+            if node_id is not None:
+                run.meter.waited(node_id, time.perf_counter() - started)
             if isinstance(item, BaseException):
                 raise item
             if item is None:
@@ -46,36 +52,40 @@ def in_background(chunks: Iterator[Chunk], size: int, run: Run, node_id: int) ->
 
 
 class _Buffer:
-    """Holds chunks until they add up to `size` elements, and after them the end or an error."""
+    """Holds items until it is full, and after them the end or an error."""
 
-    def __init__(self, size: int) -> None:
-        self._size, self._closed = size, False
-        self._items: collections.deque[Chunk | BaseException | None] = collections.deque()
+    def __init__(self, share: Callable[[Any], float]) -> None:
+        self._share, self._used, self._closed = share, 0.0, False
+        self._items: collections.deque[tuple[Any, float]] = collections.deque()
         self._changed = threading.Condition()
 
     def _has_room(self) -> bool:
-        return self._closed or sum(len(item) for item in self._items if isinstance(item, Chunk)) < self._size
+        return self._closed or self._used < 0.999  # the shares are rounded
 
-    def fill(self, chunks: Iterator[Chunk]) -> None:
-        item: Chunk | BaseException | None
+    def fill(self, items: Iterator[Any]) -> None:
         while not self._closed:
             try:
-                item = next(chunks, None)
+                item = next(items, None)
+                share = 0.0 if item is None else self._share(item)
             except BaseException as error:
-                item = error
+                item, share = error, 0.0
             with self._changed:
-                self._items.append(item)
+                self._items.append((item, share))
+                self._used += share
                 self._changed.notify_all()
-                if not isinstance(item, Chunk):
+                if item is None or isinstance(item, BaseException):
                     return
+                del item
                 self._changed.wait_for(self._has_room)
 
-    def pop(self, timeout: float | None) -> Chunk | BaseException | None:
+    def pop(self, timeout: float | None) -> Any:
         with self._changed:
             if not self._changed.wait_for(lambda: self._items or self._closed, timeout):
                 raise TimeoutError(f"no result after {timeout} seconds from the steps before prefetch")
+            item, share = self._items.popleft() if self._items else (StoppedError(), 0)
+            self._used -= share
             self._changed.notify_all()
-            return self._items.popleft() if self._items else StoppedError()
+            return item
 
     def close(self) -> None:
         with self._changed:

@@ -17,6 +17,7 @@ from pipeflow.plan.physical import PlannedStep, Steps, map_leaves
 from pipeflow.plan.protocol.branches import Branches, branches_in
 from pipeflow.plan.protocol.step import Columns
 from pipeflow.plan.protocol.task import Failure, Task
+from pipeflow.runtime.device import on_copy_stream
 from pipeflow.runtime.inheritance import snapshot
 from pipeflow.runtime.workers import local
 from pipeflow.runtime.workers.external import process_identity
@@ -26,16 +27,19 @@ from pipeflow.runtime.workers.external import process_identity
 class Outcome:
     chunk: Chunk | None  # None if the task must be cut up and run again
     task: Task
+    seconds: tuple[float, float]  # that it took, and that it computed for
 
 
 def run_steps(steps: Steps, chunk: Chunk, task: Task) -> Outcome:
-    pinning = memory.thread.pinning
+    pinning, started, computed = memory.thread.pinning, time.perf_counter(), time.thread_time()
     try:
-        return Outcome(_run(steps, chunk, task), task)
+        with on_copy_stream(task.device):
+            result = _run(steps, chunk, task)
     except CutChunkError:
-        return Outcome(None, task)
+        result = None
     finally:
         memory.thread.pinning = pinning
+    return Outcome(result, task, (time.perf_counter() - started, time.thread_time() - computed))
 
 
 def _run(steps: Steps, chunk: Chunk, task: Task) -> Chunk:

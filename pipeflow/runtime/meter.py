@@ -27,6 +27,9 @@ class Meter:
         """Marks time as counted, so that the operators that are waiting on this thread do not count it too."""
         self._thread.booked += seconds
 
+    def booked(self) -> float:
+        return self._thread.booked
+
     def waited(self, node_id: int, seconds: float) -> None:
         self.counts[node_id, "waiting"] += seconds
         self.spent(seconds)

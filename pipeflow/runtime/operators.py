@@ -119,7 +119,7 @@ class _OperatorContext(Context):
         return self._run.owning(items)
 
     def in_background(self, chunks: Iterator[Chunk], size: int) -> Iterator[Chunk]:
-        return in_background(chunks, size, self._run, self.node_id)
+        return self._run.owning(in_background(chunks, lambda chunk: len(chunk) / size, self._run, self.node_id))
 
     def on_each_worker(self, step: Step, inputs: Sequence[Iterator[Chunk]]) -> list[Iterator[Chunk]]:
         stage, run = (

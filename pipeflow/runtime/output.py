@@ -24,6 +24,14 @@ class OutputBuffer(NamedTuple):
     position: Position
     stride: int
     finish: Callable[[Any], Any] | None = None
+    chunk: Chunk | None = None  # that they come from
+
+    def nbytes(self) -> float:
+        return 0 if self.chunk is None else self.chunk.nbytes() * len(self.items) / len(self.chunk)
+
+    def split(self, count: int) -> tuple["OutputBuffer", "OutputBuffer"]:
+        later = self.position._replace(offset=self.position.offset + count * self.stride)
+        return self._replace(items=self.items[:count]), self._replace(items=self.items[count:], position=later)
 
     def then(self, later: Callable[[Any], Any]) -> "OutputBuffer":
         earlier = self.finish
@@ -92,7 +100,9 @@ def in_buffers(chunks: Iterator[Chunk], unpack: Unpack, form: OutputFormat) -> I
         objects = sum(column.objects_each() for column in chunk.columns.values())
         items, step = unpack(chunk, form), max(1, int(_OBJECTS_AT_ONCE / max(objects, 1)))
         for start in range(0, len(chunk), step):
-            yield OutputBuffer(list(itertools.islice(items, step)), chunk.position_after(start), chunk.stride)
+            yield OutputBuffer(
+                list(itertools.islice(items, step)), chunk.position_after(start), chunk.stride, None, chunk
+            )
 
 
 def with_bar(buffers: Iterator[OutputBuffer], epoch: int, total: int | None) -> Iterator[OutputBuffer]:

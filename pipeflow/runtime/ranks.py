@@ -1,14 +1,18 @@
 """What a sharded pass needs from the other ranks."""
 
 from collections.abc import Iterator
+from typing import TypeVar
 
 from pipeflow.columns.chunk import Chunk
 from pipeflow.ops.ranks import group as ranks
 from pipeflow.ops.ranks.shard import Shard, shards_in
 from pipeflow.ops.ranks.tail import OTHER_CHOICES, UNEQUAL_STEPS
 from pipeflow.plan import state as states
+from pipeflow.plan.protocol.graph import Graph
 from pipeflow.runtime.operators import context_of
 from pipeflow.runtime.run import Run
+
+T = TypeVar("T")
 
 
 def check_equal_steps(run: Run) -> None:
@@ -31,8 +35,11 @@ def _check_single_rows(shard: Shard, run: Run) -> None:
             raise ValueError(f"{batches} batches of one row cannot be spread evenly over {size} ranks; {OTHER_CHOICES}")
 
 
-def across_ranks(chunks: Iterator[Chunk], run: Run, retrying: bool, from_start: bool) -> Iterator[Chunk]:
-    graph = run.plan.graph
+def counts_steps_with_others(graph: Graph) -> bool:
+    return any(shard.needs_agreement(graph) or shard.checks_steps(graph) for shard in shards_in(graph))
+
+
+def in_step_with_others(chunks: Iterator[Chunk], graph: Graph) -> Iterator[Chunk]:
     undecided = [shard.peers() for shard in shards_in(graph) if shard.needs_agreement(graph)]
     if not all(undecided):
         raise ValueError(
@@ -41,7 +48,11 @@ def across_ranks(chunks: Iterator[Chunk], run: Run, retrying: bool, from_start: 
         )
     if counting := undecided or [shard.peers() for shard in shards_in(graph) if shard.checks_steps(graph)]:
         chunks = ranks.until_any_rank_ends(chunks, max(counting, key=len), must_be_equal=not undecided)
-    peers = max((shard.peers() for shard in shards_in(graph) if not shard.leaves_whole), key=len, default=())
-    if peers and not retrying:
-        chunks = ranks.Agreement(states.describe_pass(graph, run.seed, run.epoch, from_start), peers).watch(chunks)
     return chunks
+
+
+def compared_with_others(items: Iterator[T], run: Run, from_start: bool) -> Iterator[T]:
+    graph = run.plan.graph
+    if peers := max((shard.peers() for shard in shards_in(graph) if not shard.leaves_whole), key=len, default=()):
+        return ranks.Agreement(states.describe_pass(graph, run.seed, run.epoch, from_start), peers).watch(items)
+    return items

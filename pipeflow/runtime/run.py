@@ -32,6 +32,7 @@ class Run:
     timeout: float | None = None
     worker_init_fn: Callable[[int], Any] | None = None
     executor: Any = None
+    device: Any = None  # that batches are delivered on
     meter: Meter = dataclasses.field(default_factory=Meter)
     token: CancelToken = dataclasses.field(default_factory=CancelToken)
     _process: int = dataclasses.field(default_factory=os.getpid)
@@ -45,7 +46,7 @@ class Run:
         self.close()
 
     def task(self, pin: bool = False) -> Task:
-        return Task(self.epoch, self.token, self.frozen, pin, self.shown_node, self.seed)
+        return Task(self.epoch, self.token, self.frozen, pin, self.shown_node, seed=self.seed)
 
     def nested(self, plan: Plan, seed: int) -> "Run":
         """A pass over another plan, which stops when this one does."""

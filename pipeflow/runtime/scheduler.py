@@ -1,16 +1,15 @@
 """Running one stage over a stream of chunks: keeping its workers busy, and reporting what went wrong."""
 
-import collections
 import itertools
 import time
 import warnings
 from collections.abc import Generator, Iterator
-from typing import Any
 
-from pipeflow.columns.chunk import START, Chunk
+from pipeflow.columns.chunk import Chunk
 from pipeflow.columns.history import TypeHistory, Types
 from pipeflow.columns.rows import check_same_names
 from pipeflow.errors import PipeflowWarning, WorkerError
+from pipeflow.ops.rows.on_device import Move
 from pipeflow.plan.physical import Stage, leaves
 from pipeflow.plan.protocol import tuning
 from pipeflow.plan.protocol.placement import Place
@@ -19,6 +18,7 @@ from pipeflow.runtime.execute import Outcome, run_steps
 from pipeflow.runtime.executors import Executor, executor_for
 from pipeflow.runtime.run import Run
 from pipeflow.runtime.sizing import Sizer, bytes_read_per_row
+from pipeflow.runtime.window import Window, is_whole
 from pipeflow.runtime.workers.processes import WorkerDiedError
 
 _LARGE_BATCH = 2**21  # bytes from which even a plain gather is worth a thread
@@ -31,10 +31,11 @@ class StageRunner:
         self.stage, self.run, self.types = stage, run, types
         self.steps = list(leaves(stage.steps))
         self.sizer = Sizer(stage, run.plan)
-        self.pin, self.stacks = run.pin and stage is run.plan.last_stage, any(own.step.stacks for own in self.steps)
+        delivers = stage is run.plan.last_stage or any(isinstance(own.step, Move) for own in self.steps)
+        self.pin, self.stacks = run.pin and delivers, any(own.step.stacks for own in self.steps)
         self.namer = next((planned for planned in stage.steps if planned.step.names_columns), None)
         self.lead = next((planned for planned in self.steps if planned.place == stage.place), self.steps[0])
-        self.executor = executor
+        self.executor, self.device = executor, run.device if any(own.step.device for own in self.steps) else None
 
     def run_on(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         parts = self.sizer.cut(chunks)
@@ -42,7 +43,6 @@ class StageRunner:
             return
         if self.stage.on_workers or self._gathers_large_batches(first):
             self.executor = self.executor or executor_for(self.stage, self.run)
-            self.run.meter.counts.update({(own.node_id, "workers"): self.executor.width for own in self.steps})
         parts = itertools.chain([first], parts)
         del first
         yield from self._finished(parts)
@@ -90,6 +90,7 @@ class StageRunner:
 
     def _task(self, part: Chunk) -> Task:
         task = self.run.task(self.pin)
+        task.device = self.device
         task.stacks, task.history = self.stacks, TypeHistory(self.types)
         task.limit_bytes = tuning.current.task_limit_bytes if len(part) > 1 else None
         return task
@@ -108,36 +109,27 @@ class StageRunner:
 
     def _on_workers(self, parts: Iterator[Chunk], executor: Executor) -> Results:
         """Keeps a window of tasks running, and gives their outcomes in order."""
-        window: collections.deque[tuple[Any, Chunk]] = collections.deque()
-        upstream_error: Exception | None = None
-
-        def refill(size: int) -> None:
-            nonlocal upstream_error
-            try:
-                for part in itertools.islice(parts, 0 if upstream_error else max(0, size - len(window))):
-                    window.append((executor.submit(part.at(START, part.stride), self._task(part)), part))
-            except Exception as error:  # it is raised once the earlier tasks have been delivered
-                upstream_error = error
-
+        window = Window(parts, executor, self.sizer, self._task)
         try:
-            refill(executor.width + 1)
-            while window:
-                outcome, part = self._wait(*window[0]), window.popleft()[1]
-                size = self.sizer.learn(part.rows, outcome)
-                if outcome.chunk is not None and not outcome.task.failure:
-                    refill(self.sizer.window(executor.width, size))
+            window.fill()
+            while window.entries:
+                outcome, part = self._wait(window), window.entries.popleft().part
+                if is_whole(outcome):
+                    window.fill()
+                self.run.meter.counts.update({(own.node_id, "workers"): executor.width() for own in self.steps})
                 yield part, outcome
-                refill(1)
-            if upstream_error:
-                raise upstream_error
+                window.fill(1)
+            if window.upstream_error:
+                raise window.upstream_error
         finally:
-            for future, _ in window:
-                future.cancel()
+            window.cancel()
 
-    def _wait(self, future: Any, part: Chunk) -> Outcome:
-        started = time.perf_counter()
+    def _wait(self, window: Window) -> Outcome:
+        """The time of earlier steps, which the window may run meanwhile, is theirs."""
+        future, part, meter = window.entries[0].future, window.entries[0].part, self.run.meter
+        started, booked = time.perf_counter(), meter.booked()
         try:
-            outcome: Outcome = future.result(self.run.timeout)
+            outcome = window.wait_for_oldest(self.run.timeout)
         except TimeoutError:
             if self.run.timeout is None or time.perf_counter() - started < self.run.timeout:
                 raise
@@ -147,7 +139,7 @@ class StageRunner:
         except Exception as error:
             error.add_note(f"pipeflow: on a worker, {self._describe(part)}")
             raise
-        self.run.meter.waited(self.lead.node_id, time.perf_counter() - started)
+        meter.waited(self.lead.node_id, time.perf_counter() - started - (meter.booked() - booked))
         for death in getattr(future, "deaths", ()):
             message = f"a worker process {death} {self._describe(part)}; it was replaced and the rows were run again"
             warnings.warn(message, PipeflowWarning, stacklevel=2)

@@ -14,6 +14,7 @@ from pipeflow.plan.protocol.task import Task
 from pipeflow.runtime.execute import Outcome
 
 _TASK_SECONDS = 0.02
+_TASKS_BEHIND_A_STRAGGLER = 32  # for each worker
 _ROWS_PER_BRANCH = 32
 
 
@@ -45,7 +46,8 @@ class Sizer:
         steps, self.tuning = [planned.step for planned in leaves(stage.steps)], tuning.current
         self.steps, self.on_workers = stage.steps, stage.on_workers
         self.calls_user, expands = any(step.calls_user for step in steps), any(step.expands for step in steps)
-        self.timed = self.on_workers and self.calls_user and not plan.needs_steady_tasks
+        self.may_follow_timing = self.calls_user and not plan.needs_steady_tasks
+        self.timed = self.on_workers and self.may_follow_timing
         self.predictable = not (self.on_workers or self.calls_user or expands)
         self.most_bytes = self.tuning.task_bytes * _scale_of(stage, steps)
         self.window_bytes = self.tuning.window_bytes // max(1, plan.worker_stages)
@@ -72,6 +74,10 @@ class Sizer:
         """How many tasks to keep in flight: enough for every worker and a few ahead, within the byte budget."""
         fitting = self.window_bytes // max(result_bytes, 1)
         return max(2, min(3 * width, max(width + 1, fitting // 8), fitting))
+
+    def deepest_window(self, width: int, result_bytes: int) -> int:
+        """How many tasks may pile up behind one that is late."""
+        return min(_TASKS_BEHIND_A_STRAGGLER * width, self.window_bytes // 8 // max(result_bytes, 1))
 
     def learn(self, rows: int, outcome: Outcome) -> int:
         """Returns the bytes of the result, if they were not known."""

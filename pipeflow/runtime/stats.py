@@ -146,10 +146,14 @@ def _advice_for_function(node: Node, place: Place | Workers) -> str:
     if not isinstance(place, Workers):
         threads = "" if not node.inputs else " (and python_multiprocessing=True if it is pure Python)"
         many = ", or vectorise it with batched=True" if node.name in ("map", "map_rows", "filter") else ""
-        return f"It runs on one thread: give it num_parallel_workers{threads}{many}."
+        return f'It runs on one thread: give it num_parallel_workers="auto"{threads}{many}.'
+    more = 'num_parallel_workers="auto" finds out whether more workers help'
     if not place.processes:
-        return "If it is pure Python, its threads take turns: add python_multiprocessing=True."
-    return f"Raise num_parallel_workers above {place.count} if cores are free, or cache() it if it is not random."
+        threads = "If it is pure Python, its threads take turns: add python_multiprocessing=True."
+        return threads if place.count is None else f"{threads} If it waits or frees the GIL, {more}."
+    if place.count is None:
+        return "More workers did not help: cache() it if it is not random, or use more cores."
+    return f"It has {place}: {more}; or cache() it if it is not random."
 
 
 def _advice_for(node: Node, stats: StepStats, root: Node) -> str:

@@ -64,6 +64,10 @@ class Transform:
             raise ValueError(f"{type(self).__name__} takes one column, not {len(columns)}; map each on its own")
         return [self.column(columns[0], draws)]
 
+    def on_device(self, batches: list[Any], draws: Draws) -> list[Any]:
+        """For the built-ins that may follow `to`: one batch of each input column, as tensors."""
+        raise NotImplementedError
+
     def _call_cell(self, *cells: Any) -> Any:
         return self.cell(*cells, rng() if self.random else None)
 

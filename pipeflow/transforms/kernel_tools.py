@@ -8,7 +8,7 @@ import numpy as np
 from pipeflow.columns.arrays import RAGGED, Arrays, Dense, Ragged, array_views, marks_of
 from pipeflow.columns.base import NUMERIC, Column, OutputFormat
 from pipeflow.columns.build import from_cells
-from pipeflow.columns.cells import snapshot
+from pipeflow.columns.cells import is_plain_tensor, snapshot
 from pipeflow.columns.joining import concat
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Nullable, Tensors
@@ -124,3 +124,26 @@ def converted(values: Array, dtype: np.dtype[Any]) -> Array:
             return values.astype(dtype)
     except FloatingPointError:
         raise ValueError(f"the value {np.abs(values[np.isfinite(values)]).max()} does not fit {dtype}") from None
+
+
+def on_device_stacks(batches: list[Any], function: Callable[[Any], Any]) -> list[Any]:
+    """`on_stacks` for one column's batch on a device: a tensor, or a list of one for each row."""
+    if len(batches) != 1:
+        raise ValueError(f"this transform takes one column, not {len(batches)}; map each on its own")
+    rows = batches[0] if isinstance(batches[0], list) else None
+    if not all(map(is_plain_tensor, batches if rows is None else rows)):
+        raise TypeError(f"expected a batch of numbers or arrays, not {batches[0]!r:.60}")
+    return [function(batches[0]) if rows is None else [function(row[None])[0] for row in rows]]
+
+
+def torch_dtype(dtype: np.dtype[Any]) -> Any:
+    import torch
+
+    return getattr(torch, dtype.name)
+
+
+def beside(tensor: Any, values: Array) -> Any:
+    """Values as a tensor on the device of another."""
+    import torch
+
+    return torch.from_numpy(np.ascontiguousarray(values)).to(tensor.device, non_blocking=True)

@@ -12,7 +12,7 @@ from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import Nullable
 from pipeflow.randomness.draws import Draws
 from pipeflow.transforms.base import Transform
-from pipeflow.transforms.kernel_tools import converted, numeric_dtype, on_values
+from pipeflow.transforms.kernel_tools import converted, numeric_dtype, on_device_stacks, on_values, torch_dtype
 
 
 class TypeCast(Transform):
@@ -30,6 +30,23 @@ class TypeCast(Transform):
             cast = self.column(column.inner.take(np.flatnonzero(column.valid)), draws)
             return with_nulls(cast, column.valid)
         return on_values(column, lambda values: converted(values, self.dtype))
+
+    def on_device(self, batches: list[Any], draws: Draws) -> list[Any]:
+        return on_device_stacks(batches, self._cast_tensor)
+
+    def _cast_tensor(self, tensor: Any) -> Any:
+        """Checking the range waits for the device, so it is done only where a value could lie outside."""
+        source = np.dtype(str(tensor.dtype).removeprefix("torch.").replace("bfloat16", "float32"))
+        if tensor.numel() and not tensor.is_meta and _may_overflow(source, self.dtype):
+            keeps_infinities = source.kind == self.dtype.kind == "f"
+            extremes = (tensor.nan_to_num(0, 0, 0) if keeps_infinities else tensor).aminmax()
+            converted(np.array([value.item() for value in extremes], source), self.dtype)
+        return tensor.to(torch_dtype(self.dtype))
+
+
+def _may_overflow(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
+    wide_enough = source.kind in "iu" and target.kind == "f" and target.itemsize >= 4
+    return source.kind in "iuf" and target.kind in "iuf" and not (wide_enough or np.can_cast(source, target))
 
 
 class OneHot(Transform):

@@ -9,11 +9,12 @@ from pipeflow import checks
 from pipeflow.columns import memory
 from pipeflow.columns.arrays import Arrays
 from pipeflow.columns.base import Column
+from pipeflow.columns.cells import is_tensor
 from pipeflow.columns.memory import Array
 from pipeflow.extras import require
 from pipeflow.randomness.draws import Draws
 from pipeflow.transforms.base import Transform
-from pipeflow.transforms.kernel_tools import cell_arrays, on_stacks
+from pipeflow.transforms.kernel_tools import beside, cell_arrays, on_stacks
 from pipeflow.vision.crops import random_sizes
 from pipeflow.vision.pixels import Fill, as_dtype, channels_first, interval
 
@@ -24,7 +25,7 @@ def _channels_last(stack: Array) -> Array:
         raise ValueError(f"expected images with two or three axes, not of shape {stack.shape[1:]}")
     if stack.ndim == 3:
         return stack[..., None]
-    return stack.transpose(0, 2, 3, 1) if channels_first(stack.shape[1:]) else stack
+    return stack.swapaxes(1, 2).swapaxes(2, 3) if channels_first(stack.shape[1:]) else stack
 
 
 class RandomErasing(Transform):
@@ -75,25 +76,43 @@ def _noise(generator: Any, like: Array) -> Any:
 class _BatchMixer(Transform):
     random = whole_batches = True
 
-    def mix(self, images: Array, partners: Array, generator: Any) -> tuple[Array, Array]:
-        """The mixed images, and for each the share that still comes from the original."""
+    def mix(self, images: Any, partners: Array, generator: Any) -> tuple[Any, Array]:
+        """The mixed images, an array or a tensor, and for each the share that still comes from the original."""
         raise NotImplementedError
 
     def apply(self, columns: list[Column], draws: Draws) -> list[Column]:
-        name = type(self).__name__
-        if len(columns) != 2:
-            raise ValueError(f"{name} takes two columns, as in input_columns=['image', 'label']")
-        results = []
-        for number, (images, labels) in enumerate(zip(*map(cell_arrays, columns), strict=True)):
-            if labels.ndim < 2:
-                raise ValueError(f"{name} needs one-hot labels; map transforms.OneHot over them first")
-            generator = draws.generator(number)
-            partners = generator.permutation(len(images))
-            mixed, shares = self.mix(images, partners, generator)
-            own = shares.reshape(-1, *[1] * (labels.ndim - 1))
-            blended = labels * own + labels[partners] * (1 - own)
-            results.append((mixed, blended.astype(labels.dtype if labels.dtype.kind == "f" else np.float32)))
+        self._check_count(len(columns))
+        batches = enumerate(zip(*map(cell_arrays, columns), strict=True))
+        results = [self._mixed(images, labels, draws.generator(number)) for number, (images, labels) in batches]
         return [Arrays(list(field), borrowed=False) for field in zip(*results, strict=True)]
+
+    def on_device(self, batches: list[Any], draws: Draws) -> list[Any]:
+        self._check_count(len(batches))
+        if not all(map(is_tensor, batches)):
+            raise TypeError(f"{type(self).__name__} needs images and labels that are each stacked into one tensor")
+        return list(self._mixed(batches[0], batches[1], draws.generator(0)))
+
+    def _check_count(self, columns: int) -> None:
+        if columns != 2:
+            raise ValueError(f"{type(self).__name__} takes two columns, as in input_columns=['image', 'label']")
+
+    def _mixed(self, images: Any, labels: Any, generator: Any) -> tuple[Any, Any]:
+        if labels.ndim < 2:
+            raise ValueError(f"{type(self).__name__} needs one-hot labels; map transforms.OneHot over them first")
+        partners = generator.permutation(len(images))
+        mixed, shares = self.mix(images, partners, generator)
+        if is_tensor(labels):
+            return mixed, _blend_tensors(labels if labels.is_floating_point() else labels.float(), partners, shares)
+        own = shares.reshape(-1, *[1] * (labels.ndim - 1))
+        blended = labels * own + labels[partners] * (1 - own)
+        return mixed, blended.astype(labels.dtype if labels.dtype.kind == "f" else np.float32)
+
+
+def _blend_tensors(batch: Any, partners: Array, shares: Array) -> Any:
+    values = batch if batch.is_floating_point() else batch.float()
+    weights = beside(batch, shares.astype(np.float32)).to(values.dtype).view(-1, *[1] * (batch.ndim - 1))
+    blended = values[beside(batch, partners)].lerp_(values, weights)
+    return blended if batch.is_floating_point() else blended.round_().to(batch.dtype)
 
 
 def _blend(batch: Array, partners: Array, shares: Array) -> Array:
@@ -117,9 +136,9 @@ class MixUpBatch(_BatchMixer):
     def __init__(self, alpha: float = 1.0) -> None:
         self.alpha = checks.number("alpha", alpha, 1e-9)
 
-    def mix(self, images: Array, partners: Array, generator: Any) -> tuple[Array, Array]:
+    def mix(self, images: Any, partners: Array, generator: Any) -> tuple[Any, Array]:
         shares = generator.beta(self.alpha, self.alpha, len(images))
-        return _blend(images, partners, shares), shares
+        return (_blend_tensors if is_tensor(images) else _blend)(images, partners, shares), shares
 
 
 class CutMixBatch(_BatchMixer):
@@ -133,8 +152,8 @@ class CutMixBatch(_BatchMixer):
     def __init__(self, alpha: float = 1.0, prob: float = 1.0) -> None:
         self.alpha, self.prob = checks.number("alpha", alpha, 1e-9), checks.number("prob", prob, 0, 1)
 
-    def mix(self, images: Array, partners: Array, generator: Any) -> tuple[Array, Array]:
-        result, count = memory.copy(images), len(images)
+    def mix(self, images: Any, partners: Array, generator: Any) -> tuple[Any, Array]:
+        result, count = images.clone() if is_tensor(images) else memory.copy(images), len(images)
         source, target = _channels_last(images), _channels_last(result)
         size = np.array(source.shape[1:3])
         sides = np.sqrt(1 - generator.beta(self.alpha, self.alpha, count)) * (generator.random(count) < self.prob)

@@ -13,7 +13,14 @@ from pipeflow.columns.objects import Objects
 from pipeflow.extras import require
 from pipeflow.randomness.draws import Draws
 from pipeflow.transforms.base import Transform
-from pipeflow.transforms.kernel_tools import cell_arrays, numeric_dtype, on_stacks
+from pipeflow.transforms.kernel_tools import (
+    beside,
+    cell_arrays,
+    numeric_dtype,
+    on_device_stacks,
+    on_stacks,
+    torch_dtype,
+)
 from pipeflow.vision.pixels import with_channels
 
 _PIXELS_AT_ONCE = 2**18 - 1  # few enough to stay in the CPU cache, and for OpenCV to start no threads
@@ -29,6 +36,12 @@ class _Pointwise(Transform):
 
     def compute(self, stack: Array) -> Array:
         raise NotImplementedError
+
+    def compute_on_device(self, stack: Any) -> Any:
+        raise NotImplementedError
+
+    def on_device(self, batches: list[Any], draws: Draws) -> list[Any]:
+        return on_device_stacks(batches, self.compute_on_device)
 
     def fuse(self, later: Transform) -> Transform | None:
         if not isinstance(later, _Pointwise) or (later.transposes and (self.transposes or self.reads_chw)):
@@ -93,6 +106,9 @@ class Rescale(_Pointwise):
         result += self.shift
         return result
 
+    def compute_on_device(self, stack: Any) -> Any:
+        return (stack.float() * self.rescale).add_(self.shift)
+
 
 class Normalize(_Pointwise):
     """`(image - mean) / std` for each channel, in float32. After `ToTensor` or `HWC2CHW`, give `is_hwc=False`.
@@ -107,7 +123,7 @@ class Normalize(_Pointwise):
             raise ValueError(f"mean and std need one number for each channel, and std above 0, not {mean} and {std}")
         self.reads_chw = not checks.flag("is_hwc", is_hwc)
 
-    def compute(self, stack: Array) -> Array:
+    def _mean_and_std(self, stack: Any) -> tuple[Array, Array]:
         channels = 1 if stack.ndim != 4 else stack.shape[1 if self.reads_chw else 3]
         if len(self.mean) not in (1, channels):
             raise ValueError(
@@ -115,9 +131,17 @@ class Normalize(_Pointwise):
                 "channels; give is_hwc=False after ToTensor or HWC2CHW, and only then"
             )
         shape = (-1, 1, 1) if self.reads_chw and stack.ndim == 4 else (-1,)
-        result: Array = np.subtract(stack, self.mean.reshape(shape), dtype=np.float32)
-        result /= self.std.reshape(shape)
+        return self.mean.reshape(shape), self.std.reshape(shape)
+
+    def compute(self, stack: Array) -> Array:
+        mean, std = self._mean_and_std(stack)
+        result: Array = np.subtract(stack, mean, dtype=np.float32)
+        result /= std
         return result
+
+    def compute_on_device(self, stack: Any) -> Any:
+        mean, std = (beside(stack, values) for values in self._mean_and_std(stack))
+        return (stack.float() - mean).div_(std)
 
 
 class HWC2CHW(_Pointwise):
@@ -131,6 +155,10 @@ class HWC2CHW(_Pointwise):
 
     def compute(self, stack: Array) -> Array:
         return with_channels(stack).transpose(0, 3, 1, 2)
+
+    def compute_on_device(self, stack: Any) -> Any:
+        images: Any = with_channels(stack)
+        return images.permute(0, 3, 1, 2).contiguous()
 
 
 class ToTensor(HWC2CHW):
@@ -150,6 +178,10 @@ class ToTensor(HWC2CHW):
         if stack.dtype == np.uint8:
             result /= 255
         return result
+
+    def compute_on_device(self, stack: Any) -> Any:
+        result = super().compute_on_device(stack).to(torch_dtype(self.dtype))
+        return result.div_(255) if stack.dtype == torch_dtype(np.dtype(np.uint8)) else result
 
 
 class ToPIL(Transform):

@@ -125,7 +125,7 @@ def slow_rows():
         (pf.GeneratorDataset(slow_rows).map(abs).prefetch(), abs, "GeneratorDataset", "one reader"),
         (stream(100).map(abs).map(pause).filter(bool), abs, "map(pause)", "num_parallel_workers"),
         (numbers(100).map(abs).map(pause, num_parallel_workers=2), abs, "map(pause)", "python_multiprocessing"),
-        (numbers(100).map(lambda x: time.sleep(0.002) or x, **PROCESSES), abs, "map(<lambda>)", "above 2"),
+        (numbers(100).map(lambda x: time.sleep(0.002) or x, **PROCESSES), abs, "map(<lambda>)", '"auto"'),
         (numbers(100).map(abs), lambda x: time.sleep(0.03), "your loop", "training step"),
     ],
 )

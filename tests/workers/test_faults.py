@@ -57,9 +57,39 @@ SCENARIOS = {
         warnings.simplefilter("ignore")
         data = on_processes(lambda x: x)
         assert len(list(iterate(data))) == 64
-        for child in psutil.Process().children():
+        for child in psutil.Process().children()[0].children():
             child.kill()
         assert len(list(iterate(data))) == 64
+    """,
+    "the template is killed, idle and mid-task": """
+        warnings.simplefilter("ignore")
+        def fragile(x):
+            if x == 21 and not os.path.exists("died"):
+                open("died", "w").close()
+                os.kill(os.getppid(), signal.SIGKILL)
+                time.sleep(60)
+            return x
+        data = on_processes(fragile)
+        for _ in range(2):
+            assert [row["index"] for row in iterate(data)] == list(range(64))
+            psutil.Process().children()[0].kill()
+    """,
+    "the template dies of an import": """
+        class Fatal:
+            def __call__(self, x):
+                return x
+            def __reduce__(self):
+                return os._exit, (7,)
+        try:
+            list(iterate(on_processes(Fatal())))
+            assert False
+        except pf.WorkerError as error:
+            assert "code 7" in str(error), error
+    """,
+    "large batches are kept": """
+        kept = list(iterate(on_processes(lambda x: np.full(2**18, x), 40).batch(1)))
+        assert all((batch["index"] == number).all() for number, batch in enumerate(kept))
+        assert soon(lambda: held()[:3] == before[:3])
     """,
     "a function is stuck, and the dataset is used again": """
         def stuck(x):
@@ -93,14 +123,14 @@ SCENARIOS = {
         data = on_processes(lambda x: table[:5000] * x).map(np.sum, num_parallel_workers=2).batch(2).prefetch()
         for _ in range(200):
             assert next(iterate(data))["index"].tolist() == [0, 5000]
-        assert len(psutil.Process().children()) == 2
+        assert len(psutil.Process().children(recursive=True)) == 3  # with the template
     """,
     "5,000 batches are kept with 256 descriptors": """
         import resource
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
-        global kept
         kept = list(iterate(on_processes(lambda x: np.full(2000, x), 5000).batch(1)))
         assert all((batch["index"] == number).all() for number, batch in enumerate(kept)) and len(kept) == 5000
+        assert soon(lambda: held()[:3] == before[:3])
     """,
     "shared memory has no room": """
         import resource
@@ -143,12 +173,12 @@ for batch in iterate(on_processes(work).repeat().batch(4).prefetch()):
     with start_script(tmp_path, PRELUDE + code) as main:
         try:
             assert eventually(lambda: len(list(tmp_path.glob("started-*"))) == 2, 60)
-            workers = psutil.Process(main.pid).children()
+            workers = psutil.Process(main.pid).children(recursive=True)
             os.killpg(main.pid, how) if how == signal.SIGINT else main.send_signal(how)
             errors = main.communicate(timeout=30)[1]
         finally:
             main.kill()
-    assert len(workers) == 2 and eventually(lambda: not any(map(alive, workers)))
+    assert len(workers) == 3 and eventually(lambda: not any(map(alive, workers)))
     assert errors.count("Traceback") == (how == signal.SIGINT), errors
 
 

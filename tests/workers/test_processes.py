@@ -142,9 +142,12 @@ def test_one_array_returned_for_many_rows_is_delivered_as_many():
 
 
 def test_two_iterators_share_the_workers_of_one_dataset():
-    data, earlier = numbers(300).map(lambda x: x * 2, **PROCESSES).batch(7), set(psutil.Process().children())
+    data, earlier = (
+        numbers(300).map(lambda x: x * 2, **PROCESSES).batch(7),
+        set(psutil.Process().children(recursive=True)),
+    )
     assert all(torch.equal(one["x"], other["x"]) for one, other in zip(data, data, strict=True))
-    assert len(set(psutil.Process().children()) - earlier) == 2
+    assert len(set(psutil.Process().children(recursive=True)) - earlier) == 3  # with the template
 
 
 def noisy():

@@ -15,7 +15,7 @@ from pipeflow.ops.rows.user_step import CallOptions
 from pipeflow.ops.sources.generator import Generated
 from pipeflow.ops.sources.getitem import Fetch, Fetched, FetchedOrSkipped, Keys
 from pipeflow.plan.protocol.node import Node
-from pipeflow.plan.protocol.placement import requested
+from pipeflow.plan.protocol.placement import for_a_source
 from pipeflow.transforms import TypeCast
 
 _NAME = "GeneratorDataset"
@@ -49,8 +49,8 @@ class GeneratorDataset(Dataset):
         **options: Unpack[SourceOptions],
     ) -> None:
         names = checks.optional_names("column_names", column_names)
-        workers = requested(options.get("num_parallel_workers"), python_multiprocessing)
-        call = CallOptions(workers if workers and workers.count > 1 else None, False, False, on_error)
+        workers = for_a_source(options.get("num_parallel_workers"), python_multiprocessing)
+        call = CallOptions(workers, False, False, on_error)
         sampled = batch_sampler is not None or options.get("sampler") is not None
         node = _source(source, names, call, sampled)
         if batch_sampler is not None:

@@ -14,7 +14,7 @@ from pipeflow.checks import Names
 from pipeflow.columns.arrays import Dense
 from pipeflow.columns.base import Column
 from pipeflow.columns.build import as_stored, from_array
-from pipeflow.columns.cells import is_tensor
+from pipeflow.columns.cells import IMMUTABLE, is_tensor
 from pipeflow.columns.from_arrow import from_table
 from pipeflow.columns.on_demand import from_stored_array, is_stored_array
 from pipeflow.columns.rows import default_names, named_column
@@ -23,7 +23,7 @@ from pipeflow.io import arrow
 from pipeflow.io.files import File, find_files
 from pipeflow.ops.sources.memory import InMemory, Range
 from pipeflow.plan.protocol.node import Node
-from pipeflow.plan.protocol.placement import requested
+from pipeflow.plan.protocol.placement import for_a_source
 
 
 class NumpySlicesDataset(Dataset):
@@ -42,6 +42,9 @@ class NumpySlicesDataset(Dataset):
             sizes = {str(name): _row_count(name, part) for name, part in parts.items()}
             raise ValueError(f"the columns must have the same number of rows, not {sizes}")
         node = InMemory("NumpySlicesDataset", functools.partial(_columns, parts), tuple(parts), size)
+        node.borrows = not all(
+            type(part) is list and part[:1] and type(part[0]) in IMMUTABLE for part in parts.values()
+        )
         super().__init__(with_options(node, **options) if options else node)
 
 
@@ -129,8 +132,7 @@ class ArrowDataset(Dataset):
     ) -> None:
         node: Node
         if hugging_face_rows.is_dataset(data := hugging_face_rows.loaded_if_saved(data)):
-            workers = requested(options.get("num_parallel_workers"), True)
-            node = hugging_face_rows.source_of(data, workers if workers and workers.count > 1 else None)
+            node = hugging_face_rows.source_of(data, for_a_source(options.get("num_parallel_workers"), True))
         elif isinstance(data, str | os.PathLike | list | tuple):
             files = find_files(data, storage_options)
             node = InMemory("ArrowDataset", functools.partial(_mapped, files), None, files=files[0])

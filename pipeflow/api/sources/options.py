@@ -18,6 +18,7 @@ from pipeflow.ops.order.user_sample import UserSample
 from pipeflow.ops.ranks.shard import LENIENT, shard
 from pipeflow.ops.sources.getitem import Keys
 from pipeflow.plan.protocol.node import Node
+from pipeflow.plan.protocol.placement import WorkerCount, requested
 
 
 class SourceOptions(TypedDict, total=False):
@@ -26,7 +27,7 @@ class SourceOptions(TypedDict, total=False):
     sampler: Iterable[Any] | None
     num_shards: int | None
     shard_id: int | None
-    num_parallel_workers: int | None
+    num_parallel_workers: WorkerCount
 
 
 def with_options(
@@ -37,10 +38,10 @@ def with_options(
     sampler: Iterable[Any] | None = None,
     num_shards: int | None = None,
     shard_id: int | None = None,
-    num_parallel_workers: int | None = None,
+    num_parallel_workers: WorkerCount = None,
 ) -> Node:
     """The keywords are spelt out again, since editors follow a source's `**options` here to complete them."""
-    checks.optional_integer("num_parallel_workers", num_parallel_workers)
+    requested(num_parallel_workers)
     shuffle, shards = checks.flag("shuffle", shuffle or False), (num_shards, shard_id)
     limits = [checks.optional_integer("num_samples", num_samples)]
     if sampler is not None:

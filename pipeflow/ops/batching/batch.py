@@ -16,6 +16,7 @@ from pipeflow.ops.rows.select import Prune
 from pipeflow.ops.rows.user_step import CallOptions
 from pipeflow.plan.protocol.branches import as_rows
 from pipeflow.plan.protocol.context import Context
+from pipeflow.plan.protocol.graph import Graph
 from pipeflow.plan.protocol.node import Node, restored
 from pipeflow.plan.protocol.placement import Workers
 from pipeflow.plan.protocol.reader import ChunkReader
@@ -65,6 +66,12 @@ class Batch(Batching):
     def ask(self, request: Request) -> Request:
         asked = super().ask(request)._replace(batch_size=self.batch_size or 1, stacks=self.step.stacks)
         return asked._replace(columns=request.columns, weighed=request.weighed) if self.step.stacks else asked
+
+    def calls_user(self) -> bool:
+        return callable(self.size) or super().calls_user()
+
+    def needs_calling_thread(self, graph: Graph) -> bool:
+        return callable(self.size) or super().needs_calling_thread(graph)
 
     def steps(self, request: Request) -> Sequence[Step]:
         """A column that nothing uses need not stack, whether or not its source could leave it out."""

@@ -9,6 +9,7 @@ import numpy as np
 from pipeflow.columns.chunk import START, Chunk, Position, join
 from pipeflow.columns.memory import Array
 from pipeflow.plan.protocol.context import Context, RandomAccess
+from pipeflow.plan.protocol.graph import Graph
 from pipeflow.plan.protocol.node import Node
 from pipeflow.plan.protocol.request import Request
 from pipeflow.plan.protocol.step import NO_COLUMNS
@@ -63,3 +64,8 @@ class Repeat(Node):
             if empty and self.count is None:
                 return
             turn, position = turn + 1, START
+
+
+def is_repeated(node: Node, graph: Graph) -> bool:
+    """Whether it starts again in the middle of a pass."""
+    return any(isinstance(later, Repeat) for later in graph.after(node))

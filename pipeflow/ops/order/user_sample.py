@@ -15,12 +15,14 @@ from pipeflow.columns.chunk import Chunk, Position
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import map_leaves
 from pipeflow.columns.originals import Originals
+from pipeflow.ops.order.repeat import is_repeated
 from pipeflow.ops.order.sample import row_numbers, with_new_draws
 from pipeflow.ops.rows.nodes import name_of
 from pipeflow.ops.sources import conventions
 from pipeflow.ops.sources.conventions import SAMPLER_LINKS
 from pipeflow.ops.sources.set_epoch import EpochSetter
 from pipeflow.plan.protocol.context import Context, Purpose, RandomAccess
+from pipeflow.plan.protocol.graph import Graph
 from pipeflow.plan.protocol.node import Node, restored
 from pipeflow.plan.protocol.request import Request
 from pipeflow.plan.protocol.step import NO_COLUMNS
@@ -64,6 +66,13 @@ class UserSample(Node):
             return len(self.sampler) if isinstance(self.sampler, Sized) else None
         except (TypeError, NotImplementedError):
             return None
+
+    def calls_user(self) -> bool:
+        return True
+
+    def needs_calling_thread(self, graph: Graph) -> bool:
+        """One of torch's own draws from the global generator only as it starts."""
+        return not _is_torchs(_inside_batches(self.sampler)) or bool(self.generators()) or is_repeated(self, graph)
 
     def generators(self) -> Sequence[Any]:
         return conventions.held_generators(self.sampler)
@@ -110,6 +119,7 @@ class UserSample(Node):
                     yield block
             if len(block) < count:
                 return
+            own_draws = SideSequence(()) if _is_torchs(_inside_batches(self.sampler)) else own_draws
             count *= 4 if count * (len(block[0]) if self.batches else 1) < _MOST_AT_ONCE else 1
 
     def _items(self, context: Context, size: int) -> Iterator[Any]:
@@ -158,8 +168,11 @@ class UserSample(Node):
 
 def _inside_batches(sampler: Any) -> Any:
     """What torch's own `BatchSampler` draws from."""
-    is_torchs = type(sampler).__module__.startswith("torch.utils.") and hasattr(sampler, "sampler")
-    return _inside_batches(sampler.sampler) if is_torchs else sampler
+    return _inside_batches(sampler.sampler) if _is_torchs(sampler) and hasattr(sampler, "sampler") else sampler
+
+
+def _is_torchs(sampler: Any) -> bool:
+    return type(sampler).__module__.startswith("torch.utils.")
 
 
 def _keeps_its_order(sampler: Any) -> bool:
@@ -170,7 +183,7 @@ def _keeps_its_order(sampler: Any) -> bool:
 def _globals_used_by(sampler: Any) -> list[Any]:
     """torch's samplers use only torch's, and swapping the other two would take longer than a short epoch does."""
     all_of_them = generators.global_generators()
-    return all_of_them[2:] if type(_inside_batches(sampler)).__module__.startswith("torch.utils.") else all_of_them
+    return all_of_them[2:] if _is_torchs(_inside_batches(sampler)) else all_of_them
 
 
 def _copy_of_batch(batch: Any) -> Any:

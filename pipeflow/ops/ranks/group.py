@@ -8,13 +8,14 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from pipeflow.columns.chunk import Chunk
 from pipeflow.ops.ranks.tail import OTHER_CHOICES
 from pipeflow.plan.protocol.reader import ChunkReader
 
 _passes: dict[tuple[int, ...], Iterator[int]] = collections.defaultdict(itertools.count)
+T = TypeVar("T")
 _CHECK_EVERY = 1.0
 
 
@@ -59,7 +60,7 @@ class Agreement:
                     "the same seed, epoch, data and steps, or if each holds its own rows already, write shard(1, 0)"
                 )
 
-    def watch(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    def watch(self, chunks: Iterator[T]) -> Iterator[T]:
         """Checks now and then, since the first rank to start had no other to compare with."""
         for chunk in chunks:
             if time.monotonic() - self._checked > _CHECK_EVERY:

@@ -14,7 +14,7 @@ from pipeflow.ops.rows.nodes import name_of
 from pipeflow.ops.sources.memory import InMemory
 from pipeflow.plan.protocol import tuning
 from pipeflow.plan.protocol.context import Context
-from pipeflow.plan.protocol.graph import inputs_first
+from pipeflow.plan.protocol.graph import Graph, inputs_first
 from pipeflow.plan.protocol.node import Node
 from pipeflow.plan.protocol.step import NO_COLUMNS
 from pipeflow.plan.protocol.task import Failure
@@ -41,6 +41,12 @@ class FlatMap(Node):
 
     def identity(self) -> Any:
         return None
+
+    def calls_user(self) -> bool:
+        return True
+
+    def needs_calling_thread(self, graph: Graph) -> bool:
+        return True
 
     def needs_steady_tasks(self) -> bool:
         return True

@@ -10,11 +10,13 @@ from pipeflow.columns.build import from_cells
 from pipeflow.columns.cells import normalise
 from pipeflow.columns.chunk import Chunk
 from pipeflow.columns.collected import field_of, specimens, transposed
-from pipeflow.columns.rows import as_dicts, from_rows, named_column, names_in
+from pipeflow.columns.devices import OnDevice
+from pipeflow.columns.rows import as_dicts, fields_of, from_rows, named_column, names_in
 from pipeflow.columns.stacking import holds_lists, like_batches
 from pipeflow.ops.rows.column_mapping import ColumnMapping, check_count, replaced_names
 from pipeflow.ops.rows.kernels import Kernels
 from pipeflow.ops.rows.nodes import name_of, row_node
+from pipeflow.ops.rows.on_device import DeviceKernels
 from pipeflow.ops.rows.user_step import CallOptions, UserStep
 from pipeflow.plan.protocol.node import Node
 from pipeflow.plan.protocol.step import Step, column_set
@@ -76,6 +78,8 @@ class MapCells(UserStep):
     def store(self, chunk: Chunk, results: Sequence[Any]) -> Chunk:
         names = self.mapping.output_names(chunk.columns)
         fields = _fields_of(results, names)
+        if self.device is not None:
+            return chunk.holding(self.mapping.write(chunk.columns, list(map(OnDevice.of, fields))))
         columns = list(map(named_column, names, fields) if names else map(from_cells, fields))
         for number, (field, original) in enumerate(zip(fields, self.mapping.read(chunk.columns), strict=False)):
             columns[number] = like_batches(field, original) or columns[number]
@@ -99,6 +103,8 @@ class MapRows(UserStep):
 
     def store(self, chunk: Chunk, results: Sequence[Any]) -> Chunk:
         _check_dict(results[0])
+        if self.device is not None:
+            return chunk.holding({name: OnDevice.of(cells) for name, cells in fields_of(results, None).items()})
         columns = from_rows(results, None)
         for name in filter(lambda name: holds_lists(chunk.columns[name]), columns.keys() & chunk.columns.keys()):
             columns[name] = like_batches(field_of(results, name), chunk.columns[name]) or columns[name]
@@ -145,10 +151,13 @@ def map_cells(source: Node, operations: Any, mapping: ColumnMapping, options: Ca
 def _map_run(source: Node, run: list[Any], mapping: ColumnMapping, options: CallOptions) -> Node:
     names = ", ".join(name_of(checks.function("each of operations", item)) for item in run)
     step: Step
-    if built_in := isinstance(run[0], Transform):
+    if (built_in := isinstance(run[0], Transform)) and source.device is not None:
+        step = DeviceKernels(f"map({names})", run, mapping, options.skips)
+        step.place = options.workers or step.place
+    elif built_in:
         step = Kernels.of(f"map({names})", run, mapping, options.workers, source.batched, options.skips)
     else:
-        function = run[0] if len(run) == 1 else InTurn(run, _between(options))
+        function = run[0] if len(run) == 1 else InTurn(run, _unchanged if source.device else _between(options))
         step = MapCells(mapping, f"map({names})", function, options)
     shown: dict[str, Any] = {"operations": run} if built_in else {"function": names}
     shown |= {"input_columns": mapping.inputs, "output_columns": mapping.outputs if mapping.last else None}

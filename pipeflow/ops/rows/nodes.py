@@ -15,8 +15,11 @@ class RowNode(Node):
 
     def __init__(self, name: str, source: Node, step: Step, **arguments: Any) -> None:
         self.keeps_rows = step.writes == NO_COLUMNS
+        self.runs_on_device = step.works_on_device
         super().__init__(name, source, **arguments)
         self.step, self.file_stream = step, source.file_stream
+        if source.device is not None:
+            step.move_to(source.device)
 
     def ask(self, request: Request) -> Request:
         if request.columns is None or self.step.reads is None or self.step.writes is None:

@@ -11,6 +11,8 @@ from pipeflow.plan.protocol.task import Task
 
 
 class Select(Step):
+    works_on_device = True
+
     label = "project"
 
     def __init__(self, names: tuple[str, ...]) -> None:
@@ -48,6 +50,8 @@ class Project(MapNode):
 
 
 class Relabel(Step):
+    works_on_device = True
+
     label = "rename"
 
     def __init__(self, old: tuple[str, ...], new: tuple[str, ...]) -> None:

@@ -12,6 +12,7 @@ from pipeflow.columns.build import from_batch
 from pipeflow.columns.cells import snapshot
 from pipeflow.columns.chunk import Chunk
 from pipeflow.columns.joining import interleaved
+from pipeflow.columns.originals import OriginalsBuilder
 from pipeflow.columns.rows import check_same_names
 from pipeflow.plan.protocol.placement import Place, Workers
 from pipeflow.plan.protocol.step import Step
@@ -51,6 +52,7 @@ class UserStep(Step):
         self.label, self.function, self.place = label, function, options.workers or Place.CALLER
         self.needs_types = self.batched = checks.flag("batched", options.batched)
         self.resizes = self.skips = options.skips
+        self.works_on_device = not (self.batched or options.as_python)
         self.form = options.form
 
     def input_names(self, chunk: Chunk) -> Sequence[str]:
@@ -75,8 +77,15 @@ class UserStep(Step):
         if self.batched:
             return task.call_on_many(lambda part: self._on_many(part, names), chunk, _NO_RNG, self.skips)
         arguments = self.arguments({name: task.argument(chunk, name) for name in names})
-        chunk, results = task.call_each(self.function, chunk, arguments, self.skips)
+        if self.device is None:
+            chunk, results = task.call_each(self.function, chunk, arguments, self.skips)
+        else:
+            builder = OriginalsBuilder(task.most_bytes)
+            chunk, results = task.call_each(self._copied_result, chunk, arguments, self.skips, builder)
         return task.on_rows(chunk, lambda part, start: self.store(part, results[start : start + part.rows]), self.skips)
+
+    def _copied_result(self, *cells: Any) -> Any:
+        return snapshot(self.function(*cells))
 
     def needs_steady_tasks(self) -> bool:
         return self.batched or super().needs_steady_tasks()

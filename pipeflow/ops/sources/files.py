@@ -1,5 +1,7 @@
 """What loaded and streamed file sources share: their fragments, and how groups of those are read."""
 
+import contextlib
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -29,6 +31,18 @@ class FileSource(Node):
     def identity(self) -> Any:
         """Files may move, so their sizes stand for them."""
         return self.arguments | {"files": [file.size for file in self.files], "indexed": self.indexed}
+
+    def calls_user(self) -> bool:
+        return not type(self.format).__module__.startswith("pipeflow.")
+
+    def version(self) -> Any:
+        """A file that has been loaded is not read again."""
+        if self.indexed:
+            return 0
+        with contextlib.suppress(OSError):
+            if not any(file.filesystem for file in self.files):
+                return [(own.st_size, own.st_mtime_ns) for own in map(os.stat, (file.path for file in self.files))]
+        return None
 
     def fragments(self) -> list[Fragment]:
         return self.memo.get("fragments", lambda: self.format.fragments(self.files))

@@ -20,6 +20,7 @@ from pipeflow.ops.sources import conventions
 from pipeflow.ops.sources.set_epoch import EpochSetter
 from pipeflow.plan.protocol import tuning
 from pipeflow.plan.protocol.context import Context, Purpose
+from pipeflow.plan.protocol.graph import Graph
 from pipeflow.plan.protocol.node import Node
 from pipeflow.plan.protocol.placement import Place
 from pipeflow.plan.protocol.request import Request
@@ -102,6 +103,12 @@ class Generated(Node):
 
     def identity(self) -> Any:
         return [self.columns, "skip"] if self.skips else self.columns
+
+    def calls_user(self) -> bool:
+        return True
+
+    def needs_calling_thread(self, graph: Graph) -> bool:
+        return True
 
     def needs_steady_tasks(self) -> bool:
         return True

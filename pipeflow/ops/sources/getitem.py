@@ -15,12 +15,14 @@ from pipeflow.columns.chunk import ROW, Chunk
 from pipeflow.columns.originals import WEIGHED_EVERY, FetchedOriginals, Originals
 from pipeflow.columns.rows import default_names, from_rows
 from pipeflow.columns.tensor_parts import is_subclassed
+from pipeflow.ops.order.repeat import is_repeated
 from pipeflow.ops.order.user_sample import KEYS
 from pipeflow.ops.rows.nodes import FilterNode, name_of
 from pipeflow.ops.sources import conventions
 from pipeflow.ops.sources.set_epoch import EpochSetter
 from pipeflow.ops.sources.table import IndexedSource
 from pipeflow.plan.protocol.context import Context, RandomAccess
+from pipeflow.plan.protocol.graph import Graph
 from pipeflow.plan.protocol.memo import Memo
 from pipeflow.plan.protocol.node import Node
 from pipeflow.plan.protocol.placement import Place, Workers
@@ -152,6 +154,12 @@ class Keys(IndexedSource):
             return len(self.source) if isinstance(self.source, Sized) else 0
         except NotImplementedError:
             return 0
+
+    def calls_user(self) -> bool:
+        return True
+
+    def needs_calling_thread(self, graph: Graph) -> bool:
+        return super().needs_calling_thread(graph) or is_repeated(self, graph)
 
     def size_of(self, context: Context) -> int:
         return self.size()

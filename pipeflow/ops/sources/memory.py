@@ -17,6 +17,8 @@ from pipeflow.plan.protocol.task import Task
 class InMemory(Table):
     """`make` builds the columns on first use. `origins` names the file of each row."""
 
+    borrows = False  # its columns lie in a user's arrays
+
     def __init__(
         self,
         name: str,
@@ -37,6 +39,9 @@ class InMemory(Table):
 
     def at_hand(self) -> bool:
         return self.size is not None or super().at_hand()
+
+    def version(self) -> Any:
+        return None if self.borrows else 0
 
     def identity(self) -> Any:
         return self.columns, self.size or len(next(iter(self.tables.get(None, self.make).values())))
@@ -70,6 +75,9 @@ class Range(IndexedSource):
             raise ValueError(f"start, stop and their difference must fit int64, unlike those of {numbers}")
         super().__init__("RangeDataset", start=numbers.start, stop=numbers.stop, step=numbers.step)
         self.columns, self.step = ("index",), Count(numbers)
+
+    def version(self) -> Any:
+        return 0
 
     def size_of(self, context: Context) -> int:
         return len(self.step.numbers)

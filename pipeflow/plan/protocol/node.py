@@ -9,7 +9,7 @@ import numpy as np
 from pipeflow.columns.chunk import Chunk, Position
 from pipeflow.plan.protocol import tuning
 from pipeflow.plan.protocol.context import Context, RandomAccess
-from pipeflow.plan.protocol.graph import Rules
+from pipeflow.plan.protocol.graph import Graph, Rules
 from pipeflow.plan.protocol.placement import Place, Workers
 from pipeflow.plan.protocol.reader import drop
 from pipeflow.plan.protocol.request import Request
@@ -39,6 +39,7 @@ class Node:
     makes_on_delivery = False  # it defines `on_delivery`
     users_objects: tuple[Any, ...] = ()  # the dataset or sampler that it reads
     advice: str | None = None  # for `stats()`, if it is the bottleneck
+    runs_on_device = False  # it may follow `to`, although it changes rows
     takes_keys = False  # a source that can fetch a row by any key of a sampler's, and not only by number
     iterator_defaults: Mapping[str, Any] = {}  # a seed, timeout or pinning, for an iterator that was given none
     groups = False  # its elements are groups of the elements of its input
@@ -59,6 +60,7 @@ class Node:
     filtered_index = False  # it would be indexed if it had no filters
     numbered = False  # it is not indexed, yet works out its elements from row numbers alone
     nesting = 0  # of concat, zip and mix
+    device: Any = None  # that its batches have been moved to
     flat_map: Any = None  # the one that made its elements, which may turn out to be batches
     file_stream: Any = None  # the streamed file source, if only row-by-row steps lie between
 
@@ -71,8 +73,15 @@ class Node:
                 setattr(self, trait, max(getattr(node, trait) for node in inputs))
             self.numbered = self.reads == NO_COLUMNS and all(node.indexed or node.numbered for node in inputs)
             self.has_originals = self.keeps_rows and all(node.has_originals for node in inputs)
+            self.device = self._device_after(inputs)
             self.nesting = max(node.nesting for node in inputs) + self.joins
             self.flat_map = None if self.groups else inputs[0].flat_map
+
+    def _device_after(self, inputs: Sequence["Node"]) -> Any:
+        devices = {node.device for node in inputs}
+        if devices != {None} and (len(devices) > 1 or not (self.keeps_rows or self.runs_on_device)):
+            raise ValueError(f"{self.name} does not work on batches that are on a device; put to() after it")
+        return inputs[0].device
 
     @property
     def title(self) -> str:
@@ -134,6 +143,18 @@ class Node:
 
     def needs_steady_tasks(self) -> bool:
         return self.step is not None and self.step.needs_steady_tasks()
+
+    def calls_user(self) -> bool:
+        """Whether a pass over it runs a user's code, anywhere."""
+        return any(step is not None and step.calls_user for step in (self.step, self.measure))
+
+    def needs_calling_thread(self, graph: Graph) -> bool:
+        """Whether it runs a user's code that has asked for no workers."""
+        return any(own and own.calls_user and own.place is Place.CALLER for own in (self.step, self.measure))
+
+    def version(self) -> Any:
+        """A value that changes if its source's data does, or None if that could change unnoticed."""
+        return 0 if self.inputs else None
 
     def generators(self) -> Sequence[Any]:
         """A user's random generators that decide its order, and whose states are therefore saved with a position."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from typing import Any
+from typing import Any, Literal
 
 from pipeflow import checks
 
@@ -22,7 +22,7 @@ class Place(enum.Enum):
 class Workers:
     """Threads or processes that one step asked for. The runtime keeps their pool here, so it ends with the step."""
 
-    count: int
+    count: int | None  # None for "auto"
     processes: bool
     pools: dict[int, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
@@ -31,10 +31,23 @@ class Workers:
 
     def __str__(self) -> str:
         kind = ("process", "processes") if self.processes else ("thread", "threads")
-        return f"{self.count} {kind[self.count > 1]}"
+        return f"{kind[1]} (auto)" if self.count is None else f"{self.count} {kind[self.count > 1]}"
+
+
+WorkerCount = int | Literal["auto"] | None
 
 
 def requested(num_parallel_workers: Any, python_multiprocessing: Any = False) -> Workers | None:
-    count = checks.optional_integer("num_parallel_workers", num_parallel_workers)
     processes = checks.flag("python_multiprocessing", python_multiprocessing)
+    if isinstance(num_parallel_workers, str):
+        if num_parallel_workers != "auto":
+            raise TypeError(f'num_parallel_workers must be an integer or "auto", not {num_parallel_workers!r}')
+        return Workers(None, processes)
+    count = checks.optional_integer("num_parallel_workers", num_parallel_workers)
     return None if count is None else Workers(count, processes)
+
+
+def for_a_source(num_parallel_workers: Any, python_multiprocessing: Any) -> Workers | None:
+    """As in MindSpore, a source with one worker is read by the calling thread."""
+    workers = requested(num_parallel_workers, python_multiprocessing)
+    return None if workers is None or workers.count == 1 else workers

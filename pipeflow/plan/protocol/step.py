@@ -1,6 +1,7 @@
 """Steps: stateless work on chunks, such as reading, mapping and collating."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from pipeflow.columns.chunk import Chunk
 from pipeflow.plan.protocol.placement import Place, Workers
@@ -32,6 +33,8 @@ class Step:
     calls_user = False
     needs_types = False  # `None` and `[]` in the columns that it reads must first take the type of earlier rows
     names_columns = False  # a user's rows decide which columns come out
+    works_on_device = False
+    device: Any = None  # that its batches are on
     timeout_excludes_start = False  # of its worker processes
     sent_for_each_pass = False  # worker processes start each pass with a new copy of it
 
@@ -42,6 +45,13 @@ class Step:
 
     def apply(self, chunk: Chunk, task: Task) -> Chunk:
         raise NotImplementedError
+
+    def move_to(self, device: Any) -> None:
+        """Called once, as the chain is built, if it follows `to`."""
+        if not self.works_on_device or isinstance(self.place, Workers):
+            what = "num_parallel_workers" if self.works_on_device else self.label
+            raise ValueError(f"{what} does not work on batches that are on a device; put to() after it")
+        self.device, self.place = device, Place.MAIN_PROCESS if self.place is Place.ANYWHERE else self.place
 
     def bytes_read_per_row(self) -> float:
         """For a step that fills a chunk of row numbers."""

@@ -61,6 +61,7 @@ class Task:
     frozen: str | None = None  # why random draws are refused
     pin: bool = False
     shown_node: int | None = None  # the node whose output is for `preview`
+    device: Any = None  # for steps on a device: the one whose copy stream they run on, in a real pass
     seed: int = 0  # of the pass
     seeds_globals: bool = False
     stacks: bool = False  # one of its steps does

@@ -15,6 +15,7 @@ class Tuning:
     caller_rows: int = 512  # in a task that calls a user's function in the calling thread
     worker_rows: int = 64  # in one that calls it on workers
     window_bytes: int = 2**31  # in flight on all workers of a pass; an eighth of it, where that keeps them busy
+    slow_step_seconds: float = 1e-3  # if a loop takes this long for each batch, the next are made in the background
 
     # The rewrites of the optimiser.
     push_down_columns: bool = True

@@ -5,6 +5,7 @@ import io
 import sys
 import threading
 import types
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,8 @@ class CodePickler(Pickler):
             return self._reduce_generator(value)
         if isinstance(value, io.IOBase) and not _can_be_copied(value):
             raise TypeError(f"an open file, {getattr(value, 'name', value)!r}, cannot be shared with a worker process")
+        if isinstance(value, Executor | threading.Thread):
+            raise TypeError(f"a copy of a {type(value).__name__} would have no threads behind it")
         if isinstance(value, CTYPES):
             return self.shared.reduce_ctypes(value)
         if isinstance(value, getattr(sys.modules.get("multiprocessing.sharedctypes"), "SynchronizedBase", ())):

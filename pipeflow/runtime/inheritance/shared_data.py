@@ -125,7 +125,7 @@ def _shared_tensor(path: str, size: int, dtype: Any, view: tuple[Any, ...]) -> A
     import torch
 
     storage: Any = torch.UntypedStorage.from_file(path, True, size)
-    return torch.empty(0, dtype=dtype).set_(storage, *view)
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, *view)
 
 
 def _shared_ctypes(kind: Any, length: int | None, memory: Array, offset: int) -> Any:

@@ -1,5 +1,7 @@
 """A user's function or source, pickled together with all that it would find in a forked worker."""
 
+import contextlib
+import importlib
 import pickle
 import weakref
 import zlib
@@ -51,7 +53,7 @@ def take(value: Any, same_machine: bool) -> Pickled:
     payload, buffers = pickler.finish()
     modules = list(map(ModuleFile.of, finder.modules.values()))
     surroundings = Surroundings.here() if same_machine else None
-    return Pickled(pickle.dumps((surroundings, modules, Switches.here(), payload)), buffers)
+    return Pickled(pickle.dumps((surroundings, modules, list(finder.libraries), Switches.here(), payload)), buffers)
 
 
 def _summarise(value: Any, shared: SharedData, finder: GlobalsFinder | None = None) -> _Summary | None:
@@ -83,13 +85,16 @@ def content_of(snapshot: Pickled) -> bytes:
 
 def restore(snapshot: Pickled, own_process: bool) -> Any:
     """The function or source. In a process of its `own`, all that came with it is set up too."""
-    surroundings, modules, switches, payload = pickle.loads(snapshot.payload)
+    surroundings, modules, libraries, switches, payload = pickle.loads(snapshot.payload)
     if not own_process:
         return pickling.loads(payload, snapshot.buffers)
     if surroundings is not None:
         surroundings.adopt()
     if any([module.load() for module in modules]):  # noqa: C419  # all must be loaded
         _globals.clear()
+    for name in libraries:  # once in the template, and not in each worker
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
     value, *assignments, (held, labels) = pickling.load_all(payload, snapshot.buffers)
     shared = SharedData(surroundings is not None)
     for assignment in assignments:

@@ -70,6 +70,7 @@ class GlobalsFinder:
 
     def __init__(self) -> None:
         self.modules: dict[str, types.ModuleType] = {}  # that a worker must import
+        self.libraries: dict[str, None] = {}  # that its functions import when they are called
         self._seen: dict[int, Any] = {}
         self._found: dict[Global, None] = {}
         self._given = 0
@@ -131,16 +132,20 @@ class GlobalsFinder:
             return
         names = _names_in(function.__code__)
         self._attribute_names |= names.others
-        package = function.__globals__.get("__package__")
-        for name in sorted(names.imports):
-            for candidate in (name, name.partition(".")[0], f"{package}.{name}".rstrip(".")):
-                self._add_module(_users_module(candidate))
+        self._add_imports(sorted(names.imports), function.__globals__.get("__package__"))
         if module is not None:
             for name in sorted(names.globals & vars(module).keys()):
                 self._want(module, name)
             for name in list(vars(function)) if _is_importable(function) else ():
                 self._want(function, name)
             self._add_module(module if "globals" in names.globals else None)
+
+    def _add_imports(self, names: list[str], package: str | None) -> None:
+        for name in names:
+            for candidate in (name, name.partition(".")[0], f"{package}.{name}".rstrip(".")):
+                self._add_module(_users_module(candidate))
+            if name in sys.modules and name not in self.modules and name != "__main__":
+                self.libraries[name] = None
 
     def _want(self, owner: Any, name: str) -> None:
         if not name.startswith("__") and name != "_abc_impl":

@@ -1,66 +1,66 @@
-"""Messages between the main process and one worker."""
+"""Messages between the main process and one worker or template."""
 
 import os
 import pickle
 import socket
 import struct
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pipeflow.columns import memory
 from pipeflow.io.pickling import Pickled
 from pipeflow.runtime.workers import shared_memory
+from pipeflow.runtime.workers.slots import Slots, start_of
 
-IN_FLIGHT = 2  # tasks that one worker holds at most, and so the slots that each direction needs
-_SLOT_SIZE = 2**40  # the file is sparse, so only the bytes that are written take memory
+NOTHING = Pickled(b"", [])
 _LENGTH = struct.Struct("Q")
+_MOST_FILES = 2
 
 
 class Message(NamedTuple):
     header: Any
     body: Pickled
-    file: int | None
+    files: list[int]
 
 
 class Channel:
-    """Sends arrays through slots in shared memory, and the rest through a socket, which is also the fallback.
+    """Sends arrays through slots in shared memory, and the rest through a socket, which is also the fallback."""
 
-    The receiver copies arrays out of their slot, so that nothing it keeps is ever overwritten or holds a descriptor.
-    """
+    def __init__(self, connection: socket.socket, file: int | None) -> None:
+        self.connection, self.file = connection, file
 
-    def __init__(self, connection: socket.socket, slots: int | None, first_slot: int) -> None:
-        self.connection, self._slots, self._first_slot, self._sent = connection, slots, first_slot, 0
-
-    def send(self, header: Any, body: Pickled, *, file: int | None = None, use_slot: bool = True) -> None:
-        start = None
-        if use_slot and body.buffers and self._slots is not None:
-            start = (self._first_slot + self._sent % IN_FLIGHT) * _SLOT_SIZE
-            self._sent += 1
-            if not shared_memory.write(self._slots, body.buffers, start):
-                start = None
-        frame = pickle.dumps((header, body.payload, [len(buffer) for buffer in body.buffers], start))
-        if file is None:
-            self.connection.sendall(_LENGTH.pack(len(frame)) + frame)
-        else:
-            socket.send_fds(self.connection, [_LENGTH.pack(len(frame))], [file])
+    def send(self, header: Any, body: Pickled, *, slot: int | None = None, files: Sequence[int] = ()) -> None:
+        if self.file is None or slot is None or not shared_memory.write(self.file, body.buffers, start_of(slot)):
+            slot = None
+        frame = pickle.dumps((header, body.payload, [len(buffer) for buffer in body.buffers], slot))
+        if files:
+            socket.send_fds(self.connection, [_LENGTH.pack(len(frame))], files)
             self.connection.sendall(frame)
-        for buffer in body.buffers if start is None else ():
+        else:
+            self.connection.sendall(_LENGTH.pack(len(frame)) + frame)
+        for buffer in body.buffers if slot is None else ():
             self.connection.sendall(buffer)
 
-    def receive(self) -> Message:
-        """Raises `EOFError` or `OSError` once the other side is gone."""
+    def receive(self, lender: Slots | None = None) -> Message:
+        """Arrays are copied out of their slot, unless it is lent. Raises `EOFError` or `OSError` at the end."""
         files: list[int] = []
         prefix = b""
         if shared_memory.AVAILABLE:
-            prefix, files, _, _ = socket.recv_fds(self.connection, _LENGTH.size, 1)
+            prefix, files, _, _ = socket.recv_fds(self.connection, _LENGTH.size, _MOST_FILES)
         (length,) = _LENGTH.unpack(prefix + self._fill(bytearray(_LENGTH.size - len(prefix))))
-        header, payload, sizes, start = pickle.loads(self._fill(bytearray(length)))
+        header, payload, sizes, slot = pickle.loads(self._fill(bytearray(length)))
+        if slot is None or self.file is None:
+            buffers = [self._fill(memory.empty((size,), "uint8")) for size in sizes]
+        else:
+            buffers = (lender and lender.lend(self.file, slot, sizes)) or self._copied(self.file, slot, sizes)
+        return Message(header, Pickled(payload, buffers), files)
+
+    @staticmethod
+    def _copied(file: int, slot: int, sizes: list[int]) -> list[Any]:
         buffers = [memory.empty((size,), "uint8") for size in sizes]
-        for buffer, offset in zip(buffers, shared_memory.starts_of(sizes, start or 0), strict=False):
-            if start is None or self._slots is None:
-                self._fill(buffer)
-            else:
-                shared_memory.read_into(self._slots, buffer, offset)
-        return Message(header, Pickled(payload, buffers), files[0] if files else None)
+        for buffer, offset in zip(buffers, shared_memory.starts_of(sizes, start_of(slot)), strict=False):
+            shared_memory.read_into(file, buffer, offset)
+        return buffers
 
     def _fill(self, target: Any) -> Any:
         rest = memoryview(target)
@@ -73,5 +73,5 @@ class Channel:
 
     def close(self) -> None:
         self.connection.close()
-        if self._slots is not None:
-            os.close(self._slots)
+        if self.file is not None:
+            os.close(self.file)

@@ -1,7 +1,9 @@
 """Buffers in an anonymous file, which the kernel frees when the last process lets go of it."""
 
+import ctypes
 import mmap
 import os
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,3 +65,15 @@ def map_buffers(file: int, sizes: Sequence[int]) -> list[memoryview]:
         return []
     whole = memoryview(mmap.mmap(file, 0, access=mmap.ACCESS_COPY))
     return [whole[start : start + size] for start, size in zip(starts_of(sizes), sizes, strict=False)]
+
+
+def map_shared(file: int, start: int, size: int) -> Any:
+    """A writable buffer over a part of the file, or None. Unlike `mmap.mmap`, it holds no descriptor of its own."""
+    library = ctypes.CDLL(None)
+    library.mmap.restype, length = ctypes.c_ssize_t, ctypes.c_size_t(size)
+    address = library.mmap(None, length, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, file, ctypes.c_int64(start))
+    if address == -1:
+        return None
+    buffer = (ctypes.c_char * size).from_address(address)
+    weakref.finalize(buffer, library.munmap, ctypes.c_void_p(address), length).atexit = False
+    return buffer

@@ -1,5 +1,6 @@
 """A thread pool that ends with its owner and, unlike the standard one, lets Python exit past a stuck function."""
 
+import itertools
 import os
 import queue
 import threading
@@ -13,6 +14,7 @@ from pipeflow import config
 from pipeflow.runtime.workers.local import worker
 
 _Jobs = queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
+_RETIRE: Any = object()  # in place of a job, it ends the thread that takes it
 _EXIT_SECONDS = 2.0
 _started: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
@@ -39,22 +41,34 @@ class ThreadPool(Executor):
     def __init__(self, size: int) -> None:
         self.size = size
         self._jobs: _Jobs = queue.SimpleQueue()
+        self._ids: set[int] = set()  # of the threads that run
         self._threads, self._lock = 0, threading.Lock()
         weakref.finalize(self, self._jobs.put, None)
+
+    def resize(self, size: int) -> None:
+        with self._lock:
+            for _ in range(size, self._threads):
+                self._jobs.put(_RETIRE)
+            self.size, self._threads = size, min(size, self._threads)
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
         future: Future[Any] = Future()
         self._jobs.put((future, lambda: function(*arguments, **keywords)))
         with self._lock:
             if self._threads < self.size:
-                start_thread(_work, self._jobs, self._threads)
+                worker_id = next(number for number in itertools.count() if number not in self._ids)
+                self._ids.add(worker_id)
+                start_thread(_work, self._jobs, worker_id, self._ids)
                 self._threads += 1
         return future
 
 
-def _work(jobs: _Jobs, worker_id: int) -> None:
+def _work(jobs: _Jobs, worker_id: int, ids: set[int]) -> None:
     worker.id = worker_id
     while job := jobs.get():
+        if job is _RETIRE:
+            ids.discard(worker_id)
+            return
         _run(*job)
         del job  # an idle thread must not keep a dataset alive
     jobs.put(None)
