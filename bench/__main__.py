@@ -9,6 +9,7 @@ from bench import compare, peers, workloads
 OTHERS = {
     "peers": "build an environment for each peer but DataLoader",
     "growth": "cost as the work grows: start-up, memory, resuming, ranks, Dask",
+    "scaling": "many processes, the time that a loop waits, and the main process's time for a batch",
     "sweep": "every source and method on untuned inputs, beside DataLoader",
     "from_dataloader": "from_dataloader beside the loader that it was given",
     "transforms": "every transform beside Pillow or plain Python",

@@ -30,6 +30,11 @@ def in_process(module, *arguments, python=sys.executable):
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def print_medians(case, runs):
+    figures = ", ".join(f"{name} {statistics.median(run[name] for run in runs):,.4g}" for name in runs[0])
+    print(f"{' '.join(map(str, case)):26}{figures}", flush=True)
+
+
 def prepared(name):
     workload, folder = importlib.import_module(f"bench.workloads.{name}"), WORK / "inputs" / name
     if not (folder / ".ready").exists():

@@ -11,7 +11,7 @@ import time
 
 import psutil
 
-from bench.compare import in_process, prepared
+from bench.compare import in_process, prepared, print_medians
 from bench.measure import peak_megabytes, rows_per_second
 from bench.peers import WORK, Rows
 
@@ -99,7 +99,9 @@ def large_source(kind, processes):
         else:
             data = pf.GeneratorDataset(Rows(len(array), lambda row: array[row].sum()), num_parallel_workers=count)
         list(data.shuffle().batch(64).create_dict_iterator(output_numpy=True))
-        return data, sum(p.memory_full_info().pss for p in [psutil.Process(), *psutil.Process().children()]) / 1e6
+        return data, sum(
+            p.memory_full_info().pss for p in [psutil.Process(), *psutil.Process().children(recursive=True)]
+        ) / 1e6
 
     small, interpreters = running(np.ones((1024, 8), np.float32))
     del small
@@ -224,12 +226,8 @@ def main(words):
     for case in (case for case in CASES if not words or case[0] in words):
         if case[0] == "stream":
             _files(*case[1:])  # writing them must not count towards the peak
-        runs = [
-            in_process("bench.growth", *case)
-            for _ in range(3 if case[0] in ("first_batch", "start_up", "stream", "in_memory") else 1)
-        ]
-        figures = ", ".join(f"{name} {statistics.median(run[name] for run in runs):,.4g}" for name in runs[0])
-        print(f"{' '.join(map(str, case)):26}{figures}", flush=True)
+        repeats = 3 if case[0] in ("first_batch", "start_up", "stream", "in_memory") else 1
+        print_medians(case, [in_process("bench.growth", *case) for _ in range(repeats)])
 
 
 if __name__ == "__main__":
