@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 _LEAST_SECONDS, _LEAST_TASKS = 0.15, 4  # of one measurement
 _STARVED = 0.05  # the share of its time that the next step may wait
-_GROWTH = 4
+_GROWTH, _WORTH_A_TRIAL = 4, 1.5
 _PAYS = 0.6  # with n times the workers, a row may take n to this power as long
 _DRIFT = 2.5  # a row's time must change by this factor before a settled number is questioned
 
@@ -36,7 +36,8 @@ class Autotuner:
         """`most` tells how many workers fit in memory and within other limits."""
         self.width, self._cores, self._most = width, cores, most
         self._trial: _Trial | None = None
-        self._settled: float | None = None  # a row's time when a trial last failed
+        self._settled: float | None = None  # a row's time when the number last came to rest
+        self._more_did_not_pay = self._drifting = False
         self._samples: list[Sample] = []
         self.restart(0.0)
 
@@ -60,19 +61,29 @@ class Autotuner:
     def _next_width(self, row_seconds: float, starved: bool) -> int:
         trial, self._trial = self._trial, None
         if trial is not None and not self._paid(trial, row_seconds):
-            self._settled = trial.row_seconds
+            self._settled, self._more_did_not_pay = trial.row_seconds, trial.width < self.width
             return trial.width
-        shrinks = trial is not None and trial.width > self.width
-        if self._settled is not None:
-            if 1 / _DRIFT < row_seconds / self._settled < _DRIFT:
-                return self.width
-            shrinks, self._settled = row_seconds > self._settled, None
-        width = max(self._cores, self.width // 2) if shrinks and self.width > self._cores else self._grown(starved)
+        if self._settled is None:
+            width = self._changed(trial is not None and trial.width > self.width, starved)
+        else:
+            width = self._reconsidered(row_seconds / self._settled, starved)
         if width != self.width:
-            self._trial = _Trial(self.width, row_seconds)
-        elif starved:
-            self._settled = row_seconds
+            self._trial, self._settled = _Trial(self.width, row_seconds), None
+        elif starved and self._settled is None:
+            self._settled, self._more_did_not_pay = row_seconds, False
         return width
+
+    def _reconsidered(self, slowdown: float, starved: bool) -> int:
+        """A drift must show in two measurements in a row, since one may hold only the late tasks."""
+        was_drifting, self._drifting = self._drifting, not 1 / _DRIFT < slowdown < _DRIFT
+        if self._drifting and was_drifting:
+            self._settled, self._drifting = None, False
+            return self._changed(slowdown > 1, starved)
+        width = self.width if self._drifting or self._more_did_not_pay else self._grown(starved)
+        return width if width >= _WORTH_A_TRIAL * self.width else self.width
+
+    def _changed(self, shrinks: bool, starved: bool) -> int:
+        return max(self._cores, self.width // 2) if shrinks and self.width > self._cores else self._grown(starved)
 
     def _paid(self, trial: _Trial, row_seconds: float) -> bool:
         """For fewer workers, that means that a row's time fell about as much."""

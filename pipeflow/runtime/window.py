@@ -33,6 +33,7 @@ class Window:
         self.upstream_error: Exception | None = None  # to be raised once the earlier tasks have been delivered
         self._ended: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._result_bytes: int | None = None
+        self._input_has_ended = False
         if executor.tuner:
             executor.tuner.restart(time.perf_counter())
 
@@ -41,7 +42,10 @@ class Window:
             width, result_bytes = self._executor.width(), self._result_bytes
             size = width + 1 if result_bytes is None else self._sizer.window(width, result_bytes)
         try:
-            while len(self.entries) < size and self.upstream_error is None and (part := next(self._parts, None)):
+            while len(self.entries) < size and self.upstream_error is None:
+                if not (part := next(self._parts, None)):
+                    self._input_has_ended = True
+                    return
                 future = self._executor.submit(part.at(START, part.stride), self._task(part))
                 self.entries.append(Entry(future, part, self._executor.width()))
                 if self._overtakes(future):
@@ -91,7 +95,8 @@ class Window:
     def _count(self, entry: Entry, outcome: Outcome) -> None:
         if not entry.counted:
             entry.counted, self._result_bytes = True, self._sizer.learn(entry.part.rows, outcome)
-            self._executor.record(Sample(entry.part.rows, *outcome.seconds), entry.width)
+            if not self._input_has_ended:  # from then on workers fall idle, and the last tasks are the late ones
+                self._executor.record(Sample(entry.part.rows, *outcome.seconds), entry.width)
 
     def cancel(self) -> None:
         for entry in self.entries:

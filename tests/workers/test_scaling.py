@@ -88,6 +88,10 @@ def test_auto_adds_no_workers_that_the_loop_does_not_need():
     assert simulated(64, lambda *_: (0, 0.02), step=0.01)(0) == {4}
 
 
+def test_auto_is_not_misled_by_a_moment_of_slow_rows():
+    assert simulated(2, lambda now, _: (0.1 if 5 < now < 5.14 else 0.002, 1e-5), 8, most=32)(3) == {32}
+
+
 def test_auto_follows_a_change_of_the_work():
     widths = simulated(4, lambda now, _: (0.02, 1e-4) if now < 5 else (0, 0.01))
     assert min(widths(3, 5)) > 64 and widths(20) == {4}
