@@ -9,7 +9,7 @@ import psutil
 from bench.compare import in_process, prepared, print_medians
 from bench.peers import WORK, Rows
 
-STEP_SECONDS = 0.01
+STEP_SECONDS, EPOCHS = 0.01, 4
 
 
 def _waiting_row(index):
@@ -72,25 +72,23 @@ def waiting(name, epoch_batches):
 
 
 def main_process(name):
-    """CPU time for each batch. The main process is the limit once the workers' time, shared out, is as short."""
-    import pipeflow as pf
-    from bench.workloads.jpeg import BATCH, read
+    """CPU time for each batch, and for an epoch's start. With threads as workers, only the calling thread counts.
 
-    prepared("jpeg")
-    paths = sorted((WORK / "inputs" / "jpeg").glob("photos/*/*.jpg"))
-    data = pf.GeneratorDataset(Rows(len(paths), lambda row: read(paths[row])), num_parallel_workers=2, shuffle=True)
-    if name == "built_in":
-        from bench.workloads.jpeg import pipeflow
-
-        batches, clock = pipeflow(WORK / "inputs" / "jpeg")(), time.thread_time
-    else:
-        batches, clock = data.batch(BATCH).create_tuple_iterator(), time.process_time
-    sum(1 for _ in batches)
-    own, everything = clock(), _cpu_seconds()
-    count = sum(1 for _ in range(3) for _ in batches)
-    own, everything = clock() - own, _cpu_seconds() - everything
-    workers = everything - own
-    return {"main ms": own / count * 1e3, "workers ms": workers / count * 1e3, "limit in workers": workers / own}
+    The main process becomes the limit once the workers' time for a batch, shared out among them, is as short.
+    """
+    epoch = prepared(name).pipeflow(WORK / "inputs" / name)
+    clock = time.thread_time if name == "jpeg" else time.process_time
+    sum(1 for _ in epoch())
+    before, count, starting, own = _cpu_seconds(), 0, 0.0, 0.0
+    for _ in range(EPOCHS):
+        batches, started = epoch(), clock()
+        next(batches)
+        under_way = clock()
+        count += sum(1 for _ in batches)
+        starting, own = starting + under_way - started, own + clock() - under_way
+    own, workers = own / count, (_cpu_seconds() - before - own - starting) / (count + EPOCHS)
+    figures = {"main ms": own * 1e3, "workers ms": workers * 1e3, "limit in workers": workers / own}
+    return figures | {"start ms": starting / EPOCHS * 1e3}
 
 
 def _cpu_seconds():
@@ -100,7 +98,7 @@ def _cpu_seconds():
 CASES = [
     ("processes", 32),
     *(("waiting", name, size) for name in ("arrays", "parquet", "json", "csv") for size in (1000, 100)),
-    *(("main_process", name) for name in ("built_in", "own_dataset")),
+    *(("main_process", name) for name in ("jpeg", "own_dataset")),
 ]
 
 

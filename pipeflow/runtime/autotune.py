@@ -94,4 +94,6 @@ class Autotuner:
             return self.width
         share = sum(own.computing for own in self._samples) / (sum(own.seconds for own in self._samples) or 1)
         filling = self._cores if share > 0.5 else self._cores / max(share, 1e-3)  # as many as keep the cores busy
+        if filling < self.width + 1:  # spares the reading of how much memory is free
+            return self.width
         return max(self.width, int(min(self.width * _GROWTH, filling, self._most())))
