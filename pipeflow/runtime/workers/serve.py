@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import importlib
 import os
 import queue
 import signal
@@ -46,6 +47,7 @@ def _channel(connection: int, slots: int = -1) -> Channel:
 
 def _be_template(channel: Channel) -> None:
     """It imports and unpickles once, and starts no thread, so that workers can be forked from it."""
+    importlib.import_module("numpy.random")  # NumPy loads it on first use, which would be in every worker
     broadcasts: dict[str, Any] = {}
     own_files = forking.open_files()
     with contextlib.suppress(EOFError, OSError):
