@@ -25,6 +25,8 @@ def save(node: Node, passes: Passes, path: str | os.PathLike[str]) -> None:
     target = files.target_path(path)
     if node.endless:
         raise ValueError("an endless dataset cannot be saved; use take() first")
+    if node.device is not None:
+        raise ValueError("batches that are on a device cannot be saved; save the dataset before to()")
     with Run(physical_plan(Request(Graph(node))), passes.seed(node.sharded), passes.claim(None)) as run:
         context = context_of(run)
         files.write(_tables(progress.watched(context.open(), "save", context.length()), node), target)

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from pipeflow.columns.base import NUMERIC
 from pipeflow.columns.cells import is_plain_tensor, is_tensor, snapshot
 from pipeflow.columns.memory import Array
 from pipeflow.columns.nested import map_leaves
@@ -24,6 +25,12 @@ class OnDevice(Verbatim):
     def of(cls, items: Sequence[Any]) -> Self:
         return cls(object_array(items), True)
 
+    @classmethod
+    def of_results(cls, items: Sequence[Any], device: Any) -> Self:
+        """A function's arrays and numbers become tensors, as they would without `to`."""
+        cells = (np.asarray(item) if type(item) in (bool, int, float) else item for item in items)
+        return cls.of([tensors_moved(map_leaves(_as_tensor, cell, _moves_itself), device) for cell in cells])
+
     def cell_type(self) -> Hashable:
         return OnDevice.__name__
 
@@ -32,6 +39,13 @@ class OnDevice(Verbatim):
 
     def copy(self) -> Self:
         return self.of(list(map(snapshot, self.items)))
+
+
+def _as_tensor(leaf: Any) -> Any:
+    import torch
+
+    is_numeric = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in NUMERIC
+    return torch.from_numpy(np.array(leaf, order="C")) if is_numeric else leaf
 
 
 def _moves_itself(value: Any) -> bool:

@@ -38,6 +38,14 @@ class File(NamedTuple):
     def codec(self) -> str | None:
         return _CODECS.get((str(self) if self.filesystem else self.path).rpartition(".")[2].lower())
 
+    def stamp(self) -> tuple[int, int] | None:
+        """It changes when a local file is written. None for other files."""
+        with contextlib.suppress(OSError):
+            if self.filesystem is None:
+                status = os.stat(self.path)
+                return status.st_size, status.st_mtime_ns
+        return None
+
     def open(self) -> Any:
         """Opens the file for random access, without decompressing it."""
         return pa.OSFile(self.path) if self.filesystem is None else self.filesystem.open(self.path, "rb")

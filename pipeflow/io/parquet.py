@@ -27,7 +27,8 @@ class Parquet(Format):
     def __init__(self, columns: tuple[str, ...] | None) -> None:
         self.columns = columns
         self._schemas: dict[pa.Schema, File] = {}  # each distinct schema, with the first file that has it
-        self._footers: dict[File, Any] = {}
+        self._footers: dict[tuple[File, Any], Any] = {}  # by file and stamp
+        self._counts: dict[File, list[int]] = {}  # the rows of each group
 
     def fragments(self, files: Sequence[File]) -> list[Fragment]:
         fragments = []
@@ -35,6 +36,7 @@ class Parquet(Format):
             remote = any(file.filesystem for file in files)
             for file, (schema, counts) in zip(files, (pool.map if remote else map)(_read_footer, files), strict=True):
                 self._schemas.setdefault(schema, file)
+                self._counts[file] = counts
                 firsts = [0, *itertools.accumulate(counts)]
                 fragments += [Fragment(file, group, firsts[group], rows) for group, rows in enumerate(counts) if rows]
         return fragments
@@ -54,9 +56,12 @@ class Parquet(Format):
 
     def blocks(self, fragment: Fragment, offset: Any, wanted: Wanted) -> Iterator[Block]:
         file, wanted = fragment.file, self._narrowed(wanted)
-        with _opened(file, self._footers.get(file)) as reader:
-            if file not in self._footers:  # a new dict, since other threads may be reading the old one
-                self._footers = dict([*self._footers.items(), (file, reader.metadata)][-_FOOTERS_KEPT:])
+        key = file, file.stamp()
+        with _opened(file, self._footers.get(key)) as reader:
+            if key not in self._footers:  # a new dict, since other threads may be reading the old one
+                if _group_sizes(reader) != self._counts[file]:
+                    raise ValueError("it has other row groups than when it was first read; make the dataset again")
+                self._footers = dict([*self._footers.items(), (key, reader.metadata)][-_FOOTERS_KEPT:])
             schema = _schema(reader)
             fields = [field for field in schema if field.name in wanted]
             group = reader.metadata.row_group(fragment.group)
@@ -77,8 +82,12 @@ def _opened(file: File, footer: Any = None) -> Iterator[Any]:
 
 def _read_footer(file: File) -> tuple[pa.Schema, list[int]]:
     with naming(file), _opened(file) as reader:
-        footer = reader.metadata
-        return _schema(reader), [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+        return _schema(reader), _group_sizes(reader)
+
+
+def _group_sizes(reader: Any) -> list[int]:
+    footer = reader.metadata
+    return [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
 
 
 def _schema(reader: Any) -> pa.Schema:

@@ -39,8 +39,11 @@ class TypeCast(Transform):
         source = np.dtype(str(tensor.dtype).removeprefix("torch.").replace("bfloat16", "float32"))
         if tensor.numel() and not tensor.is_meta and _may_overflow(source, self.dtype):
             keeps_infinities = source.kind == self.dtype.kind == "f"
-            extremes = (tensor.nan_to_num(0, 0, 0) if keeps_infinities else tensor).aminmax()
-            converted(np.array([value.item() for value in extremes], source), self.dtype)
+            checked = tensor.nan_to_num(0, 0, 0) if keeps_infinities else tensor
+            if source.kind == "u" and source.itemsize > 1:  # torch finds no extremes of these types
+                converted(checked.cpu().numpy(), self.dtype)
+            else:
+                converted(np.array([value.item() for value in checked.aminmax()], source), self.dtype)
         return tensor.to(torch_dtype(self.dtype))
 
 

@@ -6,6 +6,8 @@ import threading
 import time
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from helpers import eventually, flat, numbers, raises, through_json, tuned, values
 
@@ -69,6 +71,30 @@ def test_data_that_changes_between_epochs_is_not_stale(always_ahead, tmp_path):
     array += 100
     csv_of(tmp_path / "a.csv", 100)
     assert flat(values(in_memory)) == flat(values(in_file)) == list(range(100, 120))
+
+
+def test_borrowed_tables_and_files_that_rows_name_are_not_stale(always_ahead, tmp_path):
+    array, path = np.zeros(4), tmp_path / "row"
+    table = pf.ArrowDataset(pa.table({"x": array})).shuffle().batch(2).create_dict_iterator()
+    files = pf.NumpySlicesDataset({"x": [str(path)]}).map(pf.transforms.ReadFile()).create_dict_iterator()
+    for epoch in range(3):
+        array[:] = epoch
+        path.write_bytes(bytes([epoch]))
+        assert flat(values(table)) == [epoch] * 4 and values(files) == [bytes([epoch])]
+
+
+def test_a_rewritten_parquet_file_is_read_anew_or_refused(always_ahead, tmp_path):
+    def write(column):
+        pq.write_table(pa.table({"x": column}), tmp_path / "a.parquet", row_group_size=20)
+
+    write(np.zeros(60, int))
+    data = pf.ParquetDataset(tmp_path / "a.parquet", streaming=True).batch(7)
+    assert flat(values(data)) == [0] * 60
+    write(np.arange(60))
+    assert flat(values(data)) == list(range(60))
+    write(np.arange(100))
+    with raises(ValueError, "a.parquet", "make the dataset again"):
+        values(data)
 
 
 def test_a_state_marks_what_was_delivered(always_ahead):

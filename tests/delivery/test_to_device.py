@@ -64,6 +64,23 @@ def test_nothing_after_the_move_needs_the_values_on_the_cpu():
     assert shapes == [(4, 3, 9, 7)] * 5 + [(2, 3, 9, 7)]
 
 
+def test_arrays_and_numbers_from_a_function_become_tensors_on_the_device():
+    data = numbers(2).batch(2).to("meta").map(lambda _: (np.ones(2), 1.5, torch.ones(1)), "x", ["a", "b", "c"])
+    assert [tensor.is_meta for tensor in next(data.create_tuple_iterator())] == [True] * 3
+
+
+@devices
+@pytest.mark.parametrize("dtype", [np.uint16, np.int32, np.float32])
+def test_a_cast_refuses_values_that_do_not_fit(dtype, device):
+    def cast(value):
+        data = pf.NumpySlicesDataset({"x": np.array([1, value], dtype)}).batch(2).to(device)
+        return values(data.map(transforms.TypeCast(np.int16)))
+
+    assert cast(200) == [[1, 200]]
+    with raises(ValueError, "40000"):
+        cast(40_000)
+
+
 def test_a_state_loads_with_and_without_the_move():
     plain = numbers(12).shuffle().batch(3).create_dict_iterator()
     moved = numbers(12).shuffle().batch(3).to("cpu").create_dict_iterator()
@@ -79,6 +96,7 @@ def test_a_state_loads_with_and_without_the_move():
         (lambda data: data.to("meta"), "already"),
         (lambda data: data.map(vision.Resize(4), "image"), "before to"),
         (lambda data: data.map(abs, "image", **PROCESSES), "after it"),
+        (lambda data: data.save("never.parquet"), "before to"),
         (lambda data: data.unbatch(), "after it"),
         (lambda data: data.create_dict_iterator(device="meta"), "cpu"),
         (lambda data: data.create_dict_iterator(output_numpy=True), "output_numpy"),

@@ -140,6 +140,7 @@ class ArrowDataset(Dataset):
             table = arrow.table_of(data)
             names = checks.names("the columns of data", table.column_names)
             node = InMemory("ArrowDataset", functools.partial(from_table, table), names, table.num_rows)
+            node.borrows = True  # Arrow borrows NumPy's memory
         super().__init__(with_options(node, **options))
 
 

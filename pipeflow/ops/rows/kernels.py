@@ -47,6 +47,7 @@ class Kernels(Step):
         self.transforms = _fused(self.transforms)
         kernels = [numbered.transform for numbered in self.transforms]
         self.calls_user = any(kernel.calls_user or hasattr(kernel, "cell") for kernel in kernels)
+        self.reads_files = any(isinstance(kernel, ReadFile) for kernel in kernels)
         self.expands = any(kernel.expands or kernel.heavy for kernel in kernels)
         self.place = self.workers or _usual_place(kernels)
         self.reads, self.writes = column_set(self.mapping.inputs), self.mapping.written()

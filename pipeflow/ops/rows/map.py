@@ -79,7 +79,8 @@ class MapCells(UserStep):
         names = self.mapping.output_names(chunk.columns)
         fields = _fields_of(results, names)
         if self.device is not None:
-            return chunk.holding(self.mapping.write(chunk.columns, list(map(OnDevice.of, fields))))
+            moved: list[Column] = [OnDevice.of_results(field, self.device) for field in fields]
+            return chunk.holding(self.mapping.write(chunk.columns, moved))
         columns = list(map(named_column, names, fields) if names else map(from_cells, fields))
         for number, (field, original) in enumerate(zip(fields, self.mapping.read(chunk.columns), strict=False)):
             columns[number] = like_batches(field, original) or columns[number]
@@ -104,7 +105,8 @@ class MapRows(UserStep):
     def store(self, chunk: Chunk, results: Sequence[Any]) -> Chunk:
         _check_dict(results[0])
         if self.device is not None:
-            return chunk.holding({name: OnDevice.of(cells) for name, cells in fields_of(results, None).items()})
+            fields = fields_of(results, None)
+            return chunk.holding({name: OnDevice.of_results(cells, self.device) for name, cells in fields.items()})
         columns = from_rows(results, None)
         for name in filter(lambda name: holds_lists(chunk.columns[name]), columns.keys() & chunk.columns.keys()):
             columns[name] = like_batches(field_of(results, name), chunk.columns[name]) or columns[name]

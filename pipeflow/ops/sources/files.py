@@ -1,7 +1,5 @@
 """What loaded and streamed file sources share: their fragments, and how groups of those are read."""
 
-import contextlib
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -37,12 +35,8 @@ class FileSource(Node):
 
     def version(self) -> Any:
         """A file that has been loaded is not read again."""
-        if self.indexed:
-            return 0
-        with contextlib.suppress(OSError):
-            if not any(file.filesystem for file in self.files):
-                return [(own.st_size, own.st_mtime_ns) for own in map(os.stat, (file.path for file in self.files))]
-        return None
+        stamps = [] if self.indexed else [file.stamp() for file in self.files]
+        return None if None in stamps else stamps
 
     def fragments(self) -> list[Fragment]:
         return self.memo.get("fragments", lambda: self.format.fragments(self.files))

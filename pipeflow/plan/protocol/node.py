@@ -154,7 +154,7 @@ class Node:
 
     def version(self) -> Any:
         """A value that changes if its source's data does, or None if that could change unnoticed."""
-        return 0 if self.inputs else None
+        return 0 if self.inputs and not (self.step and self.step.reads_files) else None
 
     def generators(self) -> Sequence[Any]:
         """A user's random generators that decide its order, and whose states are therefore saved with a position."""

@@ -33,6 +33,7 @@ class Step:
     calls_user = False
     needs_types = False  # `None` and `[]` in the columns that it reads must first take the type of earlier rows
     names_columns = False  # a user's rows decide which columns come out
+    reads_files = False  # that its rows name, and that may change at any time
     works_on_device = False
     device: Any = None  # that its batches are on
     timeout_excludes_start = False  # of its worker processes
