@@ -60,7 +60,7 @@ class _Buffer:
         self._changed = threading.Condition()
 
     def _has_room(self) -> bool:
-        return self._closed or self._used < 0.999  # the shares are rounded
+        return self._closed or self._used < 1 - 1e-9  # the shares are rounded
 
     def fill(self, items: Iterator[Any]) -> None:
         while not self._closed:

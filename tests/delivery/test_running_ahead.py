@@ -38,6 +38,15 @@ def test_batches_are_made_while_a_slow_loop_works_but_only_so_many():
         assert rows_made(batches) < 300
 
 
+def test_a_large_prefetch_fills_to_its_size():
+    calls = []
+    with tuned(planned_rows=1, caller_rows=1, task_bytes=1):
+        rows = numbers(3100).map(lambda x: (calls.append(x), x)[1]).prefetch(3000).create_dict_iterator()
+        next(rows)
+        assert eventually(lambda: len(calls) > 3000, 10)
+        rows.close()
+
+
 def test_functions_without_workers_stay_in_the_calling_thread(always_ahead):
     assert set(flat(values(numbers(100).map(lambda _: threading.get_ident()).batch(4)))) == {threading.get_ident()}
 
