@@ -57,10 +57,10 @@ class Delivery(NamedTuple):
         return run.owning(ahead.ahead_of_a_slow_loop(buffers, run, clock, shared, at_end))
 
     def _start_next(self, ending: Run, shared: ahead.NextEpoch) -> None:
-        if ahead.may_start_early(self.plan) and self.options.worker_init_fn is None:
+        if self.options.worker_init_fn is None and (versions := ahead.versions_for_early_start(self.plan)):
             run = self.new_run(ending.epoch + 1, Meter(), False)
             run.device = ending.device  # this thread has not chosen a GPU
-            shared.prepare((self, run.epoch, START), run, self.buffers(run, START))
+            shared.prepare((self, run.epoch, START), run, self.buffers(run, START), versions)
 
     def finished(self, buffers: Buffers, run: Run, position: Position, retrying: bool) -> Buffers:
         buffers = buffers if retrying else ranks.compared_with_others(buffers, run, position == START)

@@ -37,9 +37,9 @@ class NextEpoch:
     def __reduce__(self) -> tuple[Any, ...]:
         return NextEpoch, ()
 
-    def prepare(self, key: Hashable, run: Run, buffers: Iterator[OutputBuffer]) -> None:
+    def prepare(self, key: Hashable, run: Run, buffers: Iterator[OutputBuffer], versions: list[Any]) -> None:
         """An error is left for the real pass to meet."""
-        started = _Started(key, run, buffers, _versions(run.plan))
+        started = _Started(key, run, buffers, versions)
         started.close = weakref.finalize(started, run.close)
         try:
             first = list(itertools.islice(buffers, 1))
@@ -81,10 +81,12 @@ def _versions(plan: Plan) -> list[Any]:
     return [node.version() for node in plan.graph.nodes]
 
 
-def may_start_early(plan: Plan) -> bool:
-    """Neither may a user's code run before its epoch, nor data be read that the user may change between two."""
-    calls_user = any(node.calls_user() for node in plan.graph.nodes)
-    return not calls_user and None not in _versions(plan)
+def versions_for_early_start(plan: Plan) -> list[Any] | None:
+    """None if a user's code would run before its epoch, or if the data could change unnoticed between two."""
+    if any(node.calls_user() for node in plan.graph.nodes):
+        return None
+    versions = _versions(plan)
+    return None if None in versions else versions
 
 
 def ahead_of_a_slow_loop(
