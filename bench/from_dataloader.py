@@ -10,19 +10,9 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 import pipeflow as pf
 from bench.measure import batches_per_second
+from bench.peers import Rows
 
 SECONDS, REPEATS = 0.4, 7
-
-
-class Rows:
-    def __init__(self, count, make):
-        self.count, self.make = count, make
-
-    def __len__(self):
-        return self.count
-
-    def __getitem__(self, index):
-        return self.make(index)
 
 
 class Stream(IterableDataset):

@@ -131,7 +131,7 @@ class UserSample(Node):
         yield from items
 
     def start(self, context: Context, size: int) -> Iterator[Any]:
-        if isinstance(self.sampler, Iterator) and not hasattr(type(self.sampler).__iter__, "__code__"):
+        if isinstance(self.sampler, Iterator) and conventions.is_spent_by_use(self.sampler):
             if context.purpose is not Purpose.PASS:
                 self.sampler, draws = itertools.tee(self.sampler)
                 return draws

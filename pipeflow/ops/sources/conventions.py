@@ -41,6 +41,11 @@ def wrapped(value: Any, links: Sequence[str], until: str | None = None) -> list[
     return found
 
 
+def is_spent_by_use(iterator: Iterator[Any]) -> bool:
+    """A class of the user's with `__next__` may rewind in `__iter__`, unlike a generator or a built-in iterator."""
+    return not hasattr(type(iterator).__iter__, "__code__")
+
+
 def held_generators(sampler: Any) -> list[Any]:
     values = (value for own in wrapped(sampler, SAMPLER_LINKS) for value in attributes_of(own).values())
     return list({id(value): value for value in values if is_generator(value)}.values())

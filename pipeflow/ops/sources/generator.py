@@ -58,8 +58,7 @@ class Restartable:
         if context.purpose is not Purpose.PASS:
             self._begun = rows
             return self._look(rows)
-        # A class of the user's with `__next__` may rewind, unlike a generator or a built-in iterator.
-        self._used_up = rows is self.source and not hasattr(type(rows).__iter__, "__code__")
+        self._used_up = rows is self.source and conventions.is_spent_by_use(rows)
         seen, error, self._begun, self._seen, self._error = self._seen, self._error, None, [], None
         return itertools.chain(seen, going_on(rows) if error is None else _raising(error))
 
