@@ -29,10 +29,11 @@ def available_bytes() -> float:
     """What could still be allocated. Cached files do not count as used, since the kernel drops them."""
     amounts = [1024 * amount for amount in _field(Path("/proc/meminfo"), "MemAvailable:")]
     for folder in _groups("memory"):
-        limits = _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes")
-        used = sum(_field(folder / "memory.stat", "anon", "shmem")) if (folder / "memory.max").exists() else None
-        used = sum(_field(folder / "memory.stat", "total_rss", "total_shmem")) if used is None else used
-        amounts += [limit - used for limit in limits]
+        if (folder / "memory.max").exists():  # version 2
+            limit_file, fields = "memory.max", ("anon", "shmem")
+        else:
+            limit_file, fields = "memory.limit_in_bytes", ("total_rss", "total_shmem")
+        amounts += [limit - sum(_field(folder / "memory.stat", *fields)) for limit in _numbers(folder / limit_file)]
     return min(amounts, default=math.inf)
 
 

@@ -265,7 +265,8 @@ def bucket_by_length(
 def _collator(source: Node, functions: Functions, to_boundary: bool, shown: dict[str, Any]) -> Collator | None:
     if (collator := functions.collator(source)) is not None:
         given = [name for name, value in shown.items() if value is not None and name not in _WITH_COLLATE_FN]
-        for name in ["pad_to_bucket_boundary"] if to_boundary else given:
+        if to_boundary or given:
+            name = "pad_to_bucket_boundary" if to_boundary else given[0]
             raise ValueError(f"collate_fn replaces padding, so it cannot be combined with {name}")
         shown["collate_fn"] = True
     return collator

@@ -207,9 +207,8 @@ class _ColumnPadder:
         if isinstance(column := self.chunk.columns[self.name], Tensors) and column.viewed_as:
             import torch
 
-            return tensor_as_array(torch.tensor(self.value, dtype=getattr(torch, column.viewed_as), device="cpu"))[0][
-                ()
-            ]
+            fill = torch.tensor(self.value, dtype=getattr(torch, column.viewed_as), device="cpu")
+            return tensor_as_array(fill)[0][()]
         return fitted(f"the value in pad_info for {field!r}", self.value, dtype)
 
     def _limits(self, field: str, rank: int) -> list[int | None]:
